@@ -1,0 +1,7 @@
+//! A Kafka-compatible broker with one thread, one ring and one shard of partitions per core.
+//!
+//! `docs/architecture.md` gives the order in which modules may use each other.
+
+#![deny(unsafe_code)]
+
+pub mod types;
