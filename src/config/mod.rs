@@ -1,0 +1,42 @@
+//! Broker, topic and group settings under Kafka's names.
+//!
+//! One table (`table`) feeds validation, the typed values, DescribeConfigs and
+//! `docs/configuration.md`.
+
+mod alter;
+mod broker;
+mod describe;
+mod group;
+mod key;
+mod layers;
+mod listeners;
+mod load;
+mod quorum;
+mod table;
+mod topic;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use alter::{Alteration, Operation, Scope};
+pub use broker::{BrokerConfig, Durability};
+pub use describe::{ConfigEntry, Synonym};
+pub use group::{Assignor, GroupSettings, MigrationPolicy};
+pub use key::Kind;
+pub use layers::Source;
+pub use listeners::Listener;
+pub use load::ConfigErrors;
+pub use topic::TopicConfig;
+
+/// The settings that were given for one broker, topic or group, by name.
+pub type Overrides = BTreeMap<String, String>;
+
+/// Broker settings that were changed at run time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DynamicBroker {
+    /// For every broker.
+    pub cluster: Overrides,
+    /// For this broker; these win.
+    pub node: Overrides,
+}

@@ -1,0 +1,496 @@
+//! Every broker setting: Kafka 4.4's and corelog's own.
+
+use super::*;
+
+#[rustfmt::skip]
+pub static BROKER: &[Key] = &[
+    key("node.id", Int, Active).default("1").at_least(0)
+        .help("This broker's id. A data directory keeps the id it was first used with."),
+    key("broker.id", Int, Active).default("-1").at_least(-1)
+        .help("The older name of `node.id`. If both are set they must agree."),
+    key("broker.rack", Text, Active)
+        .help("The rack that clients are told this broker is in."),
+    key("process.roles", List, Active).default("broker,controller").one_of(&["broker", "controller"])
+        .help("Must name both roles: every corelog process is a broker and a controller."),
+    key("listeners", List, Active).default("PLAINTEXT://127.0.0.1:9092").valid(NOT_EMPTY)
+        .help("Where to accept connections, as `NAME://host:port`. An empty host means every interface, and port 0 any free port."),
+    key("advertised.listeners", List, Active)
+        .help("The addresses that clients are told to dial, by listener name. Unset: the listener's own, with the host name in place of every interface."),
+    key("listener.security.protocol.map", Text, Active).default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT")
+        .help("The protocol of each listener name, as `NAME:PROTOCOL`. Every listener in use must be `PLAINTEXT`."),
+    key("controller.listener.names", List, Active).default("")
+        .help("The listeners kept for the metadata quorum. They are checked, but a single broker does not open them."),
+    key("controller.quorum.voters", List, Active).default("")
+        .help("The quorum's members, as `id@host:port`. It may name only this broker."),
+    key("controller.quorum.bootstrap.servers", List, Active).default("")
+        .help("The quorum's addresses, as `host:port`. It may name only this broker's controller listener."),
+    key("log.dirs", List, Active).valid(NOT_EMPTY)
+        .help("The directories that hold the partitions. Unset: `log.dir`."),
+    key("log.dir", List, Active).default("./data").valid(NOT_EMPTY)
+        .help("Used when `log.dirs` is not set."),
+    key("metadata.log.dir", Text, Active).valid(NOT_EMPTY)
+        .help("The directory of the cluster's metadata. Unset: the first data directory."),
+    key("cores", List, Active).valid(CPU_LIST)
+        .help("The CPUs that serve partitions. A CPU listed twice runs two shards. Unset: every CPU of the affinity mask, within the cgroup's quota."),
+    key("housekeeping.cpus", List, Active).valid(CPU_LIST)
+        .help("The CPUs of the control thread and the blocking threads. Unset: the affinity mask."),
+    key("memory.bytes", Long, Active).at_least(16_777_216)
+        .help("The budget for request buffers and the tail cache, touched only as needed. Unset: 256 MiB a core, within the cgroup's limit."),
+    key("durability", Text, Active).default("power-loss").one_of(&["power-loss", "process-crash"])
+        .help("What an acknowledged record survives. `process-crash` skips the device flush, which is Kafka's default promise."),
+    key("busy.poll.us", Int, Active).default("0").between(0, 1_000_000)
+        .help("How long an idle core spins before it sleeps."),
+    key("journal.bypass.bytes", Int, Active).default("65536").at_least(4096)
+        .help("The smallest append that goes straight to its segment and not through the journal."),
+    key("writeback.bytes", Int, Active).default("262144").between(4096, 67_108_864)
+        .help("The size of one write of journaled data to its segment."),
+    key("handoff.enable", Boolean, Active).default("true")
+        .help("Whether a connection moves to the core that owns most of its traffic."),
+    key("socket.request.max.bytes", Int, Active).default("104857600").at_least(1)
+        .help("A larger request closes its connection."),
+    key("socket.send.buffer.bytes", Int, Active).default("-1").valid(POSITIVE_OR_NONE)
+        .help("A fixed send buffer for each connection. -1 lets the kernel tune it."),
+    key("socket.receive.buffer.bytes", Int, Active).default("-1").valid(POSITIVE_OR_NONE)
+        .help("A fixed receive buffer for each connection. -1 lets the kernel tune it."),
+    key("socket.listen.backlog.size", Int, Active).default("50").at_least(1)
+        .help("How many connections may wait to be accepted."),
+    key("connections.max.idle.ms", Long, Active).default("600000").valid(POSITIVE_OR_NONE)
+        .help("A connection that is silent this long is closed. -1: never."),
+    key("request.timeout.ms", Int, Active).default("30000").at_least(1)
+        .help("How long the broker waits for a peer that has stalled in the middle of a request or a reply."),
+    key("fetch.max.bytes", Int, Active).default("57671680").at_least(1024)
+        .help("The most record bytes in one Fetch reply, except that its first batch is always whole."),
+    key("max.incremental.fetch.session.cache.slots", Int, Active).default("1000").at_least(0)
+        .help("How many fetch sessions the broker keeps."),
+    key("max.request.partition.size.limit", Int, Active).default("2000").at_least(1)
+        .help("The most partitions in one page of DescribeTopicPartitions."),
+    key("auto.create.topics.enable", Boolean, Active).default("true")
+        .help("Whether a client that asks for a missing topic's metadata may create it."),
+    key("delete.topic.enable", Boolean, Active).default("true")
+        .help("Whether topics can be deleted."),
+    key("num.partitions", Int, Active).default("1").at_least(1)
+        .help("The partitions of a topic that is created without a count."),
+    key("default.replication.factor", Int, Active).default("1").between(1, 32_767)
+        .help("The replicas of a topic that is created without a factor. Unset: one on each broker, up to three."),
+    key("producer.id.expiration.ms", Int, Active).default("86400000").at_least(1)
+        .help("How long a partition remembers an idempotent producer that has stopped writing."),
+    key("log.retention.check.interval.ms", Long, Active).default("300000").at_least(1)
+        .help("How often partitions are checked for segments to delete."),
+    key("log.cleaner.enable", Boolean, Active).default("true")
+        .help("Whether compaction runs."),
+    key("log.cleaner.backoff.ms", Long, Active).default("15000").at_least(0)
+        .help("How long compaction rests when it finds nothing to do."),
+    key("log.cleaner.dedupe.buffer.size", Long, Active).default("134217728").at_least(1_048_576)
+        .help("The most memory for compaction's map of keys."),
+    key("offsets.topic.num.partitions", Int, Active).default("50").at_least(1)
+        .help("The partitions of `__consumer_offsets` when it is created."),
+    key("offsets.topic.segment.bytes", Int, Active).default("104857600").at_least(1)
+        .help("The `segment.bytes` of `__consumer_offsets` when it is created."),
+    key("offsets.topic.replication.factor", Short, Active).default("3").at_least(1)
+        .help("The replicas of `__consumer_offsets`. Unset: one on each broker, up to three."),
+    key("offsets.retention.minutes", Int, Active).default("10080").at_least(1)
+        .help("How long committed offsets outlive their last use."),
+    key("offsets.retention.check.interval.ms", Long, Active).default("600000").at_least(1)
+        .help("How often expired offsets are removed."),
+    key("offset.metadata.max.bytes", Int, Active).default("4096").at_least(0)
+        .help("The longest text that may be committed with an offset."),
+    key("group.coordinator.rebalance.protocols", List, Active).default("classic,consumer").one_of(&["consumer", "classic", "share", "streams"])
+        .help("The group protocols that clients may use. `classic` is required; `share` and `streams` are not active."),
+    key("group.min.session.timeout.ms", Int, Active).default("6000").at_least(0)
+        .help("The shortest session that a classic member may ask for."),
+    key("group.max.session.timeout.ms", Int, Active).default("1800000").at_least(0)
+        .help("The longest session that a classic member may ask for."),
+    key("group.initial.rebalance.delay.ms", Int, Active).default("3000").at_least(0)
+        .help("How long an empty classic group waits for more members before its first rebalance."),
+    key("group.max.size", Int, Active).default("2147483647").at_least(1)
+        .help("The most members of a classic group."),
+    key("group.consumer.session.timeout.ms", Int, Active).default("45000").at_least(1)
+        .help("The default of a group's `consumer.session.timeout.ms`."),
+    key("group.consumer.min.session.timeout.ms", Int, Active).default("45000").at_least(1)
+        .help("The lowest `consumer.session.timeout.ms` of any group."),
+    key("group.consumer.max.session.timeout.ms", Int, Active).default("60000").at_least(1)
+        .help("The highest `consumer.session.timeout.ms` of any group."),
+    key("group.consumer.heartbeat.interval.ms", Int, Active).default("5000").at_least(1)
+        .help("The default of a group's `consumer.heartbeat.interval.ms`."),
+    key("group.consumer.min.heartbeat.interval.ms", Int, Active).default("5000").at_least(1)
+        .help("The lowest `consumer.heartbeat.interval.ms` of any group."),
+    key("group.consumer.max.heartbeat.interval.ms", Int, Active).default("15000").at_least(1)
+        .help("The highest `consumer.heartbeat.interval.ms` of any group."),
+    key("group.consumer.max.size", Int, Active).default("2147483647").at_least(1)
+        .help("The most members of a group on the consumer protocol."),
+    key("group.consumer.assignors", List, Active).default("uniform,range").one_of(&["uniform", "range"])
+        .help("The assignors that members may choose. The first serves groups that choose none."),
+    key("group.consumer.migration.policy", Text, Active).default("bidirectional").one_of(&["disabled", "downgrade", "upgrade", "bidirectional"])
+        .help("In which directions a group with members may change between the classic and the consumer protocol."),
+    key("log.cleanup.policy", List, Active).default("delete").one_of(&["compact", "delete"])
+        .help("The default of a topic's `cleanup.policy`."),
+    key("log.retention.ms", Long, Active).valid(POSITIVE_OR_NONE)
+        .help("The default of a topic's `retention.ms`."),
+    key("log.retention.minutes", Int, Active).valid(POSITIVE_OR_NONE)
+        .help("Used when `log.retention.ms` is not set."),
+    key("log.retention.hours", Int, Active).default("168").valid(POSITIVE_OR_NONE)
+        .help("Used when neither `log.retention.ms` nor `log.retention.minutes` is set."),
+    key("log.retention.bytes", Long, Active).default("-1")
+        .help("The default of a topic's `retention.bytes`."),
+    key("log.segment.bytes", Int, Active).default("1073741824").at_least(1_048_576)
+        .help("The default of a topic's `segment.bytes`."),
+    key("log.roll.ms", Long, Active).at_least(1)
+        .help("The default of a topic's `segment.ms`."),
+    key("log.roll.hours", Int, Active).default("168").at_least(1)
+        .help("Used when `log.roll.ms` is not set."),
+    key("log.roll.jitter.ms", Long, Active).at_least(0)
+        .help("The default of a topic's `segment.jitter.ms`."),
+    key("log.roll.jitter.hours", Int, Active).default("0").at_least(0)
+        .help("Used when `log.roll.jitter.ms` is not set."),
+    key("log.index.size.max.bytes", Int, Active).default("10485760").at_least(4)
+        .help("The default of a topic's `segment.index.bytes`."),
+    key("log.index.interval.bytes", Int, Active).default("4096").at_least(0)
+        .help("The default of a topic's `index.interval.bytes`."),
+    key("log.segment.delete.delay.ms", Long, Active).default("60000").at_least(0)
+        .help("The default of a topic's `file.delete.delay.ms`."),
+    key("log.preallocate", Boolean, Active).default("false")
+        .help("The default of a topic's `preallocate`."),
+    key("log.flush.interval.messages", Long, Active).default("9223372036854775807").at_least(1)
+        .help("The default of a topic's `flush.messages`."),
+    key("log.flush.interval.ms", Long, Active).at_least(0)
+        .help("The default of a topic's `flush.ms`."),
+    key("log.cleaner.delete.retention.ms", Long, Active).default("86400000").at_least(0)
+        .help("The default of a topic's `delete.retention.ms`."),
+    key("log.cleaner.min.cleanable.ratio", Double, Active).default("0.5").valid(RATIO)
+        .help("The default of a topic's `min.cleanable.dirty.ratio`."),
+    key("log.cleaner.min.compaction.lag.ms", Long, Active).default("0").at_least(0)
+        .help("The default of a topic's `min.compaction.lag.ms`."),
+    key("log.cleaner.max.compaction.lag.ms", Long, Active).default("9223372036854775807").at_least(1)
+        .help("The default of a topic's `max.compaction.lag.ms`."),
+    key("message.max.bytes", Int, Active).default("1048588").at_least(0)
+        .help("The default of a topic's `max.message.bytes`."),
+    key("max.decompressed.message.bytes", Int, Active).default("2147483639").between(1, 2_147_483_639)
+        .help("The default of a topic's `max.decompressed.message.bytes`."),
+    key("compression.type", Text, Active).default("producer").one_of(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"])
+        .help("The default of a topic's `compression.type`."),
+    key("compression.gzip.level", Int, Active).default("-1").valid(GZIP_LEVEL)
+        .help("The default of a topic's `compression.gzip.level`."),
+    key("compression.lz4.level", Int, Active).default("9").between(1, 17)
+        .help("The default of a topic's `compression.lz4.level`."),
+    key("compression.zstd.level", Int, Active).default("3").between(-131_072, 22)
+        .help("The default of a topic's `compression.zstd.level`."),
+    key("log.message.timestamp.type", Text, Active).default("CreateTime").one_of(&["CreateTime", "LogAppendTime"])
+        .help("The default of a topic's `message.timestamp.type`."),
+    key("log.message.timestamp.before.max.ms", Long, Active).default("9223372036854775807").at_least(0)
+        .help("The default of a topic's `message.timestamp.before.max.ms`."),
+    key("log.message.timestamp.after.max.ms", Long, Active).default("3600000").at_least(0)
+        .help("The default of a topic's `message.timestamp.after.max.ms`."),
+
+    key("group.streams.acceptable.recovery.lag", Long, Inactive("Streams groups")).default("10000").at_least(0).hidden(),
+    key("group.streams.assignors", List, Inactive("Streams groups")).default("sticky"),
+    key("group.streams.heartbeat.interval.ms", Int, Inactive("Streams groups")).default("5000").at_least(1),
+    key("group.streams.initial.rebalance.delay.ms", Int, Inactive("Streams groups")).default("3000").at_least(0),
+    key("group.streams.max.heartbeat.interval.ms", Int, Inactive("Streams groups")).default("15000").at_least(1),
+    key("group.streams.max.session.timeout.ms", Int, Inactive("Streams groups")).default("60000").at_least(1),
+    key("group.streams.max.size", Int, Inactive("Streams groups")).default("2147483647").at_least(1),
+    key("group.streams.max.standby.replicas", Int, Inactive("Streams groups")).default("2").at_least(0),
+    key("group.streams.max.warmup.replicas", Int, Inactive("Streams groups")).default("20").at_least(0).hidden(),
+    key("group.streams.min.heartbeat.interval.ms", Int, Inactive("Streams groups")).default("5000").at_least(1),
+    key("group.streams.min.session.timeout.ms", Int, Inactive("Streams groups")).default("45000").at_least(1),
+    key("group.streams.min.task.offset.interval.ms", Int, Inactive("Streams groups")).default("15000").at_least(1).hidden(),
+    key("group.streams.num.standby.replicas", Int, Inactive("Streams groups")).default("0").at_least(0),
+    key("group.streams.num.warmup.replicas", Int, Inactive("Streams groups")).default("2").at_least(0).hidden(),
+    key("group.streams.rack.aware.assignment.tags", List, Inactive("Streams groups")).default(""),
+    key("group.streams.session.timeout.ms", Int, Inactive("Streams groups")).default("45000").at_least(1),
+    key("group.streams.task.offset.interval.ms", Int, Inactive("Streams groups")).default("60000").at_least(1).hidden(),
+
+    key("metrics.listener", Text, Inactive("metrics")).valid(ADDRESS),
+    key("telemetry.max.bytes", Int, Inactive("metrics")).default("1048576").at_least(1),
+
+    key("controller.quota.window.num", Int, Inactive("quotas")).default("11").at_least(1),
+    key("controller.quota.window.size.seconds", Int, Inactive("quotas")).default("1").at_least(1),
+    key("max.connection.creation.rate", Int, Inactive("quotas")).default("2147483647").at_least(0),
+    key("max.connections", Int, Inactive("quotas")).default("2147483647").at_least(0),
+    key("max.connections.per.ip", Int, Inactive("quotas")).default("2147483647").at_least(0),
+    key("max.connections.per.ip.overrides", Text, Inactive("quotas")).default(""),
+    key("quota.window.num", Int, Inactive("quotas")).default("11").at_least(1),
+    key("quota.window.size.seconds", Int, Inactive("quotas")).default("1").at_least(1),
+
+    key("alter.log.dirs.replication.quota.window.num", Int, Inactive("replication")).default("11").at_least(1),
+    key("alter.log.dirs.replication.quota.window.size.seconds", Int, Inactive("replication")).default("1").at_least(1),
+    key("auto.leader.rebalance.enable", Boolean, Inactive("replication")).default("true"),
+    key("broker.heartbeat.interval.ms", Int, Inactive("replication")).default("2000"),
+    key("broker.session.timeout.ms", Int, Inactive("replication")).default("9000"),
+    key("controlled.shutdown.enable", Boolean, Inactive("replication")).default("true"),
+    key("controller.quorum.auto.join.enable", Boolean, Inactive("replication")).default("false"),
+    key("controller.quorum.election.backoff.max.ms", Int, Inactive("replication")).default("1000").at_least(0),
+    key("controller.quorum.election.timeout.ms", Int, Inactive("replication")).default("1000").at_least(0),
+    key("controller.quorum.fetch.max.bytes", Int, Inactive("replication")).default("1048576").at_least(1),
+    key("controller.quorum.fetch.snapshot.max.bytes", Int, Inactive("replication")).default("1048576").at_least(1),
+    key("controller.quorum.fetch.timeout.ms", Int, Inactive("replication")).default("2000").at_least(0),
+    key("controller.quorum.request.timeout.ms", Int, Inactive("replication")).default("2000").at_least(0),
+    key("controller.quorum.retry.backoff.ms", Int, Inactive("replication")).default("20").at_least(0),
+    key("controller.socket.timeout.ms", Int, Inactive("replication")).default("30000"),
+    key("initial.broker.registration.timeout.ms", Int, Inactive("replication")).default("60000"),
+    key("inter.broker.listener.name", Text, Inactive("replication")),
+    key("leader.imbalance.check.interval.seconds", Long, Inactive("replication")).default("300").at_least(1),
+    key("log.dir.failure.timeout.ms", Long, Inactive("replication")).default("30000").at_least(1),
+    key("min.insync.replicas", Int, Inactive("replication")).default("1").at_least(1),
+    key("offsets.commit.timeout.ms", Int, Inactive("replication")).default("5000").at_least(1),
+    key("replica.fetch.backoff.ms", Int, Inactive("replication")).default("1000").at_least(0),
+    key("replica.fetch.max.bytes", Int, Inactive("replication")).default("1048576").at_least(0),
+    key("replica.fetch.min.bytes", Int, Inactive("replication")).default("1"),
+    key("replica.fetch.response.max.bytes", Int, Inactive("replication")).default("10485760").at_least(0),
+    key("replica.fetch.wait.max.ms", Int, Inactive("replication")).default("500"),
+    key("replica.lag.time.max.ms", Long, Inactive("replication")).default("30000"),
+    key("replica.socket.receive.buffer.bytes", Int, Inactive("replication")).default("65536"),
+    key("replica.socket.timeout.ms", Int, Inactive("replication")).default("30000"),
+    key("replication.quota.window.num", Int, Inactive("replication")).default("11").at_least(1),
+    key("replication.quota.window.size.seconds", Int, Inactive("replication")).default("1").at_least(1),
+    key("socket.connection.setup.timeout.max.ms", Long, Inactive("replication")).default("30000"),
+    key("socket.connection.setup.timeout.ms", Long, Inactive("replication")).default("10000"),
+    key("unclean.leader.election.enable", Boolean, Inactive("replication")).default("false"),
+    key("unclean.leader.election.interval.ms", Long, Inactive("replication")).default("300000").at_least(1).hidden(),
+
+    key("errors.deadletterqueue.auto.create.topics.enable", Boolean, Inactive("share groups")).default("false"),
+    key("errors.deadletterqueue.topic.name.prefix", Text, Inactive("share groups")).default("dlq."),
+    key("group.share.assignors", List, Inactive("share groups")).default("simple"),
+    key("group.share.delivery.count.limit", Int, Inactive("share groups")).default("5").between(2, 10),
+    key("group.share.heartbeat.interval.ms", Int, Inactive("share groups")).default("5000").at_least(1),
+    key("group.share.initialize.retry.interval.ms", Int, Inactive("share groups")).default("30000").at_least(1).hidden(),
+    key("group.share.max.delivery.count.limit", Int, Inactive("share groups")).default("10").between(5, 25),
+    key("group.share.max.heartbeat.interval.ms", Int, Inactive("share groups")).default("15000").at_least(1),
+    key("group.share.max.partition.max.record.locks", Int, Inactive("share groups")).default("4000").between(2000, 10_000),
+    key("group.share.max.record.lock.duration.ms", Int, Inactive("share groups")).default("60000").between(30_000, 3_600_000),
+    key("group.share.max.session.timeout.ms", Int, Inactive("share groups")).default("60000").at_least(1),
+    key("group.share.max.share.sessions", Int, Inactive("share groups")).default("2000").at_least(1),
+    key("group.share.max.size", Int, Inactive("share groups")).default("200").between(1, 1000),
+    key("group.share.min.delivery.count.limit", Int, Inactive("share groups")).default("2").between(2, 5),
+    key("group.share.min.heartbeat.interval.ms", Int, Inactive("share groups")).default("5000").at_least(1),
+    key("group.share.min.partition.max.record.locks", Int, Inactive("share groups")).default("100").between(100, 2000),
+    key("group.share.min.record.lock.duration.ms", Int, Inactive("share groups")).default("15000").between(1000, 30_000),
+    key("group.share.min.session.timeout.ms", Int, Inactive("share groups")).default("45000").at_least(1),
+    key("group.share.partition.max.record.locks", Int, Inactive("share groups")).default("2000").between(100, 10_000),
+    key("group.share.record.lock.duration.ms", Int, Inactive("share groups")).default("30000").between(1000, 3_600_000),
+    key("group.share.session.timeout.ms", Int, Inactive("share groups")).default("45000").at_least(1),
+    key("share.coordinator.cold.partition.snapshot.interval.ms", Int, Inactive("share groups")).default("300000").at_least(1).hidden(),
+    key("share.coordinator.snapshot.update.records.per.snapshot", Int, Inactive("share groups")).default("500").between(0, 500),
+    key("share.coordinator.state.topic.compression.codec", Int, Inactive("share groups")).default("0"),
+    key("share.coordinator.state.topic.min.isr", Short, Inactive("share groups")).default("2").at_least(1),
+    key("share.coordinator.state.topic.num.partitions", Int, Inactive("share groups")).default("50").at_least(1),
+    key("share.coordinator.state.topic.prune.interval.ms", Int, Inactive("share groups")).default("300000").at_least(1).hidden(),
+    key("share.coordinator.state.topic.replication.factor", Short, Inactive("share groups")).default("3").at_least(1),
+    key("share.coordinator.state.topic.segment.bytes", Int, Inactive("share groups")).default("104857600").at_least(1),
+    key("share.coordinator.write.timeout.ms", Int, Inactive("share groups")).default("5000").at_least(1),
+
+    key("add.partitions.to.txn.retry.backoff.max.ms", Int, Inactive("transactions")).default("100").at_least(0),
+    key("add.partitions.to.txn.retry.backoff.ms", Int, Inactive("transactions")).default("20").at_least(1),
+    key("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, Inactive("transactions")).default("10000").at_least(1),
+    key("transaction.max.timeout.ms", Int, Inactive("transactions")).default("900000").at_least(1),
+    key("transaction.partition.verification.enable", Boolean, Inactive("transactions")).default("true"),
+    key("transaction.remove.expired.transaction.cleanup.interval.ms", Int, Inactive("transactions")).default("3600000").at_least(1),
+    key("transaction.state.log.min.isr", Int, Inactive("transactions")).default("2").at_least(1),
+    key("transaction.state.log.num.partitions", Int, Inactive("transactions")).default("50").at_least(1),
+    key("transaction.state.log.replication.factor", Short, Inactive("transactions")).default("3").at_least(1),
+    key("transaction.state.log.segment.bytes", Int, Inactive("transactions")).default("104857600").at_least(1),
+    key("transaction.two.phase.commit.enable", Boolean, Inactive("transactions")).default("false"),
+    key("transactional.id.expiration.ms", Int, Inactive("transactions")).default("604800000").at_least(1),
+
+    key("background.threads", Int, Ignored).default("10").at_least(1),
+    key("controller.performance.always.log.threshold.ms", Long, Ignored).default("2000").at_least(0).hidden(),
+    key("controller.performance.sample.period.ms", Long, Ignored).default("60000").at_least(100).hidden(),
+    key("controller.quorum.append.linger.ms", Int, Ignored).default("25").at_least(0),
+    key("delete.records.purgatory.purge.interval.requests", Int, Ignored).default("1"),
+    key("early.start.listeners", List, Ignored),
+    key("fetch.purgatory.purge.interval.requests", Int, Ignored).default("1000"),
+    key("follower.fetch.last.tiered.offset.enable", Boolean, Ignored).default("false"),
+    key("group.consumer.assignment.interval.ms", Int, Ignored).default("1000").at_least(0),
+    key("group.consumer.assignor.offload.enable", Boolean, Ignored).default("true").hidden(),
+    key("group.consumer.max.assignment.interval.ms", Int, Ignored).default("15000").at_least(0),
+    key("group.consumer.min.assignment.interval.ms", Int, Ignored).default("0").at_least(0),
+    key("group.consumer.regex.refresh.interval.ms", Int, Ignored).default("600000").at_least(10_000).hidden(),
+    key("group.coordinator.append.linger.ms", Int, Ignored).default("-1").at_least(-1),
+    key("group.coordinator.background.threads", Int, Ignored).default("2").at_least(1),
+    key("group.coordinator.cached.buffer.max.bytes", Int, Ignored).default("1048588").at_least(524_288),
+    key("group.coordinator.threads", Int, Ignored).default("4").at_least(1),
+    key("group.share.assignment.interval.ms", Int, Ignored).default("1000").at_least(0),
+    key("group.share.assignor.offload.enable", Boolean, Ignored).default("true").hidden(),
+    key("group.share.max.assignment.interval.ms", Int, Ignored).default("15000").at_least(0),
+    key("group.share.min.assignment.interval.ms", Int, Ignored).default("0").at_least(0),
+    key("group.streams.assignment.interval.ms", Int, Ignored).default("1000").at_least(0),
+    key("group.streams.assignor.offload.enable", Boolean, Ignored).default("true").hidden(),
+    key("group.streams.max.assignment.interval.ms", Int, Ignored).default("15000").at_least(0),
+    key("group.streams.min.assignment.interval.ms", Int, Ignored).default("0").at_least(0),
+    key("internal.metadata.delete.delay.millis", Long, Ignored).default("60000").hidden(),
+    key("internal.metadata.log.segment.bytes", Int, Ignored).hidden(),
+    key("internal.metadata.max.batch.size.in.bytes", Int, Ignored).default("8388608").hidden(),
+    key("kafka.metrics.polling.interval.secs", Int, Ignored).default("10").at_least(1),
+    key("kafka.metrics.reporters", List, Ignored).default(""),
+    key("log.cleaner.io.buffer.load.factor", Double, Ignored).default("0.9"),
+    key("log.cleaner.io.buffer.size", Int, Ignored).default("524288").at_least(0),
+    key("log.cleaner.io.max.bytes.per.second", Double, Ignored).default("1.7976931348623157E308"),
+    key("log.cleaner.threads", Int, Ignored).default("1").at_least(0),
+    key("log.flush.offset.checkpoint.interval.ms", Int, Ignored).default("60000").at_least(0),
+    key("log.flush.scheduler.interval.ms", Long, Ignored).default("9223372036854775807"),
+    key("log.flush.start.offset.checkpoint.interval.ms", Int, Ignored).default("60000").at_least(0),
+    key("log.initial.task.delay.ms", Long, Ignored).default("30000").at_least(0).hidden(),
+    key("log.local.retention.bytes", Long, Ignored).default("-2").at_least(-2),
+    key("log.local.retention.ms", Long, Ignored).default("-2").at_least(-2),
+    key("log.remote.copy.lag.bytes", Long, Ignored).default("-1").at_least(-1),
+    key("log.remote.copy.lag.ms", Long, Ignored).default("0").at_least(-1),
+    key("metadata.log.max.record.bytes.between.snapshots", Long, Ignored).default("20971520").at_least(1),
+    key("metadata.log.max.snapshot.interval.ms", Long, Ignored).default("3600000").at_least(0),
+    key("metadata.log.segment.bytes", Int, Ignored).default("1073741824").at_least(8_388_608),
+    key("metadata.log.segment.ms", Long, Ignored).default("604800000"),
+    key("metadata.max.idle.interval.ms", Int, Ignored).default("500").at_least(0),
+    key("metadata.max.retention.bytes", Long, Ignored).default("104857600"),
+    key("metadata.max.retention.ms", Long, Ignored).default("604800000"),
+    key("metric.reporters", List, Ignored).default("org.apache.kafka.common.metrics.JmxReporter"),
+    key("metrics.num.samples", Int, Ignored).default("2").at_least(1),
+    key("metrics.recording.level", Text, Ignored).default("INFO"),
+    key("metrics.sample.window.ms", Long, Ignored).default("30000").at_least(1),
+    key("num.io.threads", Int, Ignored).default("8").at_least(1),
+    key("num.network.threads", Int, Ignored).default("3").at_least(1),
+    key("num.recovery.threads.per.data.dir", Int, Ignored).default("2").at_least(1),
+    key("num.replica.alter.log.dirs.threads", Int, Ignored),
+    key("num.replica.fetchers", Int, Ignored).default("1").at_least(1),
+    key("offsets.load.buffer.size", Int, Ignored).default("5242880").at_least(1),
+    key("offsets.topic.compression.codec", Int, Ignored).default("0"),
+    key("producer.id.expiration.check.interval.ms", Int, Ignored).default("600000").at_least(1).hidden(),
+    key("producer.purgatory.purge.interval.requests", Int, Ignored).default("1000"),
+    key("queued.max.request.bytes", Long, Ignored).default("-1"),
+    key("queued.max.requests", Int, Ignored).default("500").at_least(1),
+    key("remote.fetch.max.wait.ms", Int, Ignored).default("500").at_least(1),
+    key("remote.list.offsets.request.timeout.ms", Long, Ignored).default("30000").at_least(1),
+    key("remote.log.index.file.cache.total.size.bytes", Long, Ignored).default("1073741824").at_least(1),
+    key("remote.log.index.file.cache.ttl.ms", Long, Ignored).default("900000").at_least(-1).hidden(),
+    key("remote.log.manager.copier.thread.pool.size", Int, Ignored).default("10").at_least(1),
+    key("remote.log.manager.copy.max.bytes.per.second", Long, Ignored).default("9223372036854775807").at_least(1),
+    key("remote.log.manager.copy.quota.window.num", Int, Ignored).default("11").at_least(1),
+    key("remote.log.manager.copy.quota.window.size.seconds", Int, Ignored).default("1").at_least(1),
+    key("remote.log.manager.expiration.thread.pool.size", Int, Ignored).default("10").at_least(1),
+    key("remote.log.manager.fetch.max.bytes.per.second", Long, Ignored).default("9223372036854775807").at_least(1),
+    key("remote.log.manager.fetch.quota.window.num", Int, Ignored).default("11").at_least(1),
+    key("remote.log.manager.fetch.quota.window.size.seconds", Int, Ignored).default("1").at_least(1),
+    key("remote.log.manager.follower.thread.pool.size", Int, Ignored).default("2").at_least(1),
+    key("remote.log.manager.task.interval.ms", Long, Ignored).default("30000").at_least(1),
+    key("remote.log.manager.task.retry.backoff.max.ms", Long, Ignored).default("30000").at_least(1).hidden(),
+    key("remote.log.manager.task.retry.backoff.ms", Long, Ignored).default("500").at_least(1).hidden(),
+    key("remote.log.manager.task.retry.jitter", Double, Ignored).default("0.2").hidden(),
+    key("remote.log.manager.thread.pool.size", Int, Ignored).default("2").at_least(1),
+    key("remote.log.metadata.custom.metadata.max.bytes", Int, Ignored).default("128").at_least(0),
+    key("remote.log.metadata.manager.class.name", Text, Ignored).default("org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager"),
+    key("remote.log.metadata.manager.class.path", Text, Ignored),
+    key("remote.log.metadata.manager.impl.prefix", Text, Ignored).default("rlmm.config."),
+    key("remote.log.metadata.manager.listener.name", Text, Ignored),
+    key("remote.log.reader.max.pending.tasks", Int, Ignored).default("100").at_least(1),
+    key("remote.log.reader.threads", Int, Ignored).default("10").at_least(1),
+    key("remote.log.storage.manager.class.name", Text, Ignored),
+    key("remote.log.storage.manager.class.path", Text, Ignored),
+    key("remote.log.storage.manager.impl.prefix", Text, Ignored).default("rsm.config."),
+    key("replica.high.watermark.checkpoint.interval.ms", Long, Ignored).default("5000"),
+    key("server.max.startup.time.ms", Long, Ignored).default("9223372036854775807").at_least(0).hidden(),
+    key("share.coordinator.append.linger.ms", Int, Ignored).default("-1").at_least(-1),
+    key("share.coordinator.cached.buffer.max.bytes", Int, Ignored).default("1048588").at_least(524_288),
+    key("share.coordinator.load.buffer.size", Int, Ignored).default("5242880").at_least(1),
+    key("share.coordinator.threads", Int, Ignored).default("1").at_least(1),
+    key("share.fetch.purgatory.purge.interval.requests", Int, Ignored).default("1000"),
+    key("transaction.state.log.load.buffer.size", Int, Ignored).default("5242880").at_least(1),
+
+    key("cordoned.log.dirs", List, OnlyDefault("corelog places partitions in every data directory")).default(""),
+
+    key("unstable.api.versions.enable", Boolean, OnlyDefault("corelog serves only stable versions")).default("false").hidden(),
+    key("unstable.feature.versions.enable", Boolean, OnlyDefault("corelog serves only stable versions")).default("false").hidden(),
+
+    key("alter.config.policy.class.name", Class, OnlyDefault(NO_PLUGINS)),
+    key("client.quota.callback.class", Class, OnlyDefault(NO_PLUGINS)),
+    key("config.providers", List, OnlyDefault(NO_PLUGINS)).default(""),
+    key("create.topic.policy.class.name", Class, OnlyDefault(NO_PLUGINS)),
+    key("group.share.dlq.manager.class.name", Text, OnlyDefault(NO_PLUGINS)).default("org.apache.kafka.server.share.dlq.DefaultShareGroupDLQManager").hidden(),
+    key("group.share.persister.class.name", Text, OnlyDefault(NO_PLUGINS)).default("org.apache.kafka.server.share.persister.DefaultStatePersister").hidden(),
+    key("group.streams.topology.description.plugin.class", Class, OnlyDefault(NO_PLUGINS)),
+    key("replica.selector.class", Text, OnlyDefault(NO_PLUGINS)),
+
+    key("authorizer.class.name", Text, OnlyDefault(NO_SECURITY)).default(""),
+    key("security.inter.broker.protocol", Text, OnlyDefault(NO_SECURITY)).default("PLAINTEXT").one_of(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]),
+
+    key("remote.log.storage.system.enable", Boolean, OnlyDefault(NO_TIERED_STORAGE)).default("false"),
+
+    key("connection.failed.authentication.delay.ms", Int, Security).default("100").at_least(0),
+    key("connections.max.reauth.ms", Long, Security).default("0"),
+    key("delegation.token.expiry.check.interval.ms", Long, Security).default("3600000").at_least(1),
+    key("delegation.token.expiry.time.ms", Long, Security).default("86400000").at_least(1),
+    key("delegation.token.max.lifetime.ms", Long, Security).default("604800000").at_least(1),
+    key("delegation.token.secret.key", Password, Security),
+    key("principal.builder.class", Class, Security).default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"),
+    key("sasl.client.callback.handler.class", Class, Security),
+    key("sasl.enabled.mechanisms", List, Security).default("GSSAPI"),
+    key("sasl.jaas.config", Password, Security),
+    key("sasl.kerberos.kinit.cmd", Text, Security).default("/usr/bin/kinit"),
+    key("sasl.kerberos.min.time.before.relogin", Long, Security).default("60000"),
+    key("sasl.kerberos.principal.to.local.rules", List, Security).default("DEFAULT"),
+    key("sasl.kerberos.service.name", Text, Security),
+    key("sasl.kerberos.ticket.renew.jitter", Double, Security).default("0.05"),
+    key("sasl.kerberos.ticket.renew.window.factor", Double, Security).default("0.8"),
+    key("sasl.login.callback.handler.class", Class, Security),
+    key("sasl.login.class", Class, Security),
+    key("sasl.login.connect.timeout.ms", Int, Security),
+    key("sasl.login.read.timeout.ms", Int, Security),
+    key("sasl.login.refresh.buffer.seconds", Short, Security).default("300"),
+    key("sasl.login.refresh.min.period.seconds", Short, Security).default("60"),
+    key("sasl.login.refresh.window.factor", Double, Security).default("0.8"),
+    key("sasl.login.refresh.window.jitter", Double, Security).default("0.05"),
+    key("sasl.login.retry.backoff.max.ms", Long, Security).default("10000"),
+    key("sasl.login.retry.backoff.ms", Long, Security).default("100"),
+    key("sasl.mechanism.controller.protocol", Text, Security).default("GSSAPI"),
+    key("sasl.mechanism.inter.broker.protocol", Text, Security).default("GSSAPI"),
+    key("sasl.oauthbearer.allow.unverified.audience", Boolean, Security).default("false"),
+    key("sasl.oauthbearer.allow.unverified.issuer", Boolean, Security).default("false"),
+    key("sasl.oauthbearer.assertion.algorithm", Text, Security).default("RS256"),
+    key("sasl.oauthbearer.assertion.claim.aud", Text, Security),
+    key("sasl.oauthbearer.assertion.claim.exp.seconds", Int, Security).default("300").between(0, 86_400),
+    key("sasl.oauthbearer.assertion.claim.iss", Text, Security),
+    key("sasl.oauthbearer.assertion.claim.jti.include", Boolean, Security).default("false"),
+    key("sasl.oauthbearer.assertion.claim.nbf.seconds", Int, Security).default("60").between(0, 3600),
+    key("sasl.oauthbearer.assertion.claim.sub", Text, Security),
+    key("sasl.oauthbearer.assertion.file", Text, Security),
+    key("sasl.oauthbearer.assertion.private.key.file", Text, Security),
+    key("sasl.oauthbearer.assertion.private.key.passphrase", Password, Security),
+    key("sasl.oauthbearer.assertion.template.file", Text, Security),
+    key("sasl.oauthbearer.client.credentials.client.id", Text, Security),
+    key("sasl.oauthbearer.client.credentials.client.secret", Password, Security),
+    key("sasl.oauthbearer.clock.skew.seconds", Int, Security).default("30"),
+    key("sasl.oauthbearer.expected.audience", List, Security).default(""),
+    key("sasl.oauthbearer.expected.issuer", Text, Security),
+    key("sasl.oauthbearer.jwks.endpoint.refresh.ms", Long, Security).default("3600000"),
+    key("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", Long, Security).default("10000"),
+    key("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms", Long, Security).default("100"),
+    key("sasl.oauthbearer.jwks.endpoint.url", Text, Security),
+    key("sasl.oauthbearer.jwt.retriever.class", Class, Security).default("org.apache.kafka.common.security.oauthbearer.DefaultJwtRetriever"),
+    key("sasl.oauthbearer.jwt.validator.class", Class, Security).default("org.apache.kafka.common.security.oauthbearer.DefaultJwtValidator"),
+    key("sasl.oauthbearer.scope", Text, Security),
+    key("sasl.oauthbearer.scope.claim.name", Text, Security).default("scope"),
+    key("sasl.oauthbearer.sub.claim.name", Text, Security).default("sub"),
+    key("sasl.oauthbearer.token.endpoint.url", Text, Security),
+    key("sasl.server.callback.handler.class", Class, Security),
+    key("sasl.server.max.receive.size", Int, Security).default("524288"),
+    key("security.providers", Text, Security),
+    key("ssl.allow.dn.changes", Boolean, Security).default("false"),
+    key("ssl.allow.san.changes", Boolean, Security).default("false"),
+    key("ssl.cipher.suites", List, Security).default(""),
+    key("ssl.client.auth", Text, Security).default("none").one_of(&["required", "requested", "none"]),
+    key("ssl.enabled.protocols", List, Security).default("TLSv1.2,TLSv1.3"),
+    key("ssl.endpoint.identification.algorithm", Text, Security).default("https"),
+    key("ssl.engine.factory.class", Class, Security),
+    key("ssl.key.password", Password, Security),
+    key("ssl.keymanager.algorithm", Text, Security).default("SunX509"),
+    key("ssl.keystore.certificate.chain", Password, Security),
+    key("ssl.keystore.key", Password, Security),
+    key("ssl.keystore.location", Text, Security),
+    key("ssl.keystore.password", Password, Security),
+    key("ssl.keystore.type", Text, Security).default("JKS"),
+    key("ssl.principal.mapping.rules", Text, Security).default("DEFAULT"),
+    key("ssl.protocol", Text, Security).default("TLSv1.3"),
+    key("ssl.provider", Text, Security),
+    key("ssl.secure.random.implementation", Text, Security),
+    key("ssl.trustmanager.algorithm", Text, Security).default("PKIX"),
+    key("ssl.truststore.certificates", Password, Security),
+    key("ssl.truststore.location", Text, Security),
+    key("ssl.truststore.password", Password, Security),
+    key("ssl.truststore.type", Text, Security).default("JKS"),
+];

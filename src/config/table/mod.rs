@@ -1,0 +1,103 @@
+//! The table of settings: each key's type, default, valid values, status and help.
+
+mod broker;
+mod group;
+mod topic;
+
+use super::broker::parse_cpus;
+use super::key::Kind::{Boolean, Class, Double, Int, List, Long, Password, Short, Text};
+use super::key::Status::*;
+use super::key::{Key, Valid, items, key, quoted};
+use super::listeners::Address;
+
+pub use broker::BROKER;
+pub use group::GROUP;
+pub use topic::TOPIC;
+
+pub const NO_SECURITY: &str =
+    "corelog has no TLS, SASL or ACLs, so the broker would be unprotected";
+const NO_TIERED_STORAGE: &str = "corelog has no tiered storage";
+const NO_PLUGINS: &str = "corelog cannot load Java classes";
+
+const NOT_EMPTY: Valid = Valid::Rule("not empty", |value| !value.is_empty());
+const ADDRESS: Valid = Valid::Rule("host:port", |value| Address::parse(value).is_some());
+const CPU_LIST: Valid = Valid::Rule("CPU numbers below 1024, such as 0-3,8", |value| {
+    parse_cpus(value).is_some()
+});
+const RATIO: Valid = Valid::Rule("from 0 to 1", |value| {
+    matches!(value.parse::<f64>(), Ok(0.0..=1.0))
+});
+const GZIP_LEVEL: Valid = Valid::Rule("from 1 to 9, or -1", |value| {
+    matches!(value.parse::<i64>(), Ok(-1 | 1..=9))
+});
+const POSITIVE_OR_NONE: Valid = Valid::Rule("at least 1, or -1", |value| {
+    matches!(value.parse::<i64>(), Ok(-1 | 1..))
+});
+const REPLICA_LIST: Valid = Valid::Rule("partition:broker pairs, or *", |value| {
+    let is_id = |text: &str| text.parse::<u32>().is_ok();
+    let is_pair = |item: &str| {
+        item.split_once(':')
+            .is_some_and(|(p, b)| is_id(p) && is_id(b))
+    };
+    value == "*" || items(value).all(is_pair)
+});
+
+/// Keys that Kafka's security plug-ins define, or that repeat a security key for one listener.
+const SECURITY_PREFIXES: &[&str] = &[
+    "ssl.",
+    "sasl.",
+    "listener.name.",
+    "super.users",
+    "allow.everyone.if.no.acl.found",
+];
+
+pub fn find(table: &'static [Key], name: &str) -> Option<&'static Key> {
+    table.iter().find(|key| key.name == name)
+}
+
+/// Finds a key that a user named, or says what is wrong with the name.
+pub fn lookup(table: &'static [Key], name: &str) -> Result<&'static Key, String> {
+    find(table, name).ok_or_else(|| {
+        // The value is left out of these messages because it may be a password.
+        let shown = quoted(name);
+        if SECURITY_PREFIXES
+            .iter()
+            .any(|start| name.starts_with(start))
+        {
+            format!("{shown} is set, but {NO_SECURITY}; remove it")
+        } else if let Some(meant) = nearest(table, name) {
+            format!("{shown} is not a known setting; did you mean {meant}?")
+        } else {
+            format!("{shown} is not a known setting; remove it")
+        }
+    })
+}
+
+fn nearest(table: &'static [Key], name: &str) -> Option<&'static str> {
+    const LONGEST_NAME: usize = 80;
+    const LEAST_SIMILARITY: f64 = 0.6;
+    if name.len() > LONGEST_NAME {
+        return None;
+    }
+    let name = name.to_lowercase().replace(['_', '-'], ".");
+    // A topic's key in a broker's file, or the reverse, means its counterpart.
+    let counterparts = TOPIC.iter().filter_map(|key| match key.inherits {
+        [first, ..] if key.name == name => Some(*first),
+        inherited => inherited.contains(&name.as_str()).then_some(key.name),
+    });
+    if let Some(key) = counterparts.filter_map(|other| find(table, other)).next() {
+        return Some(key.name);
+    }
+    table
+        .iter()
+        .map(|key| (strsim::normalized_levenshtein(&name, key.name), key.name))
+        .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// Whether a broker key can change at run time. The defaults of topic settings can, because
+/// they are read anew whenever a topic's settings are worked out.
+pub fn is_dynamic(name: &str) -> bool {
+    TOPIC.iter().any(|key| key.inherits.first() == Some(&name))
+}
