@@ -12,7 +12,11 @@ mod layers;
 mod listeners;
 mod load;
 mod quorum;
+#[cfg(test)]
+mod reference;
 mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 use std::collections::BTreeMap;
