@@ -1,0 +1,13 @@
+//! The bytes that Kafka puts on the wire and on disk: frames, record batches and their codecs.
+
+pub mod batch;
+mod builder;
+pub mod check;
+mod codec;
+pub mod frame;
+mod parse;
+pub mod records;
+mod varint;
+
+#[cfg(test)]
+mod tests;
