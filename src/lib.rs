@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod cluster;
 pub mod config;
 pub mod types;
 pub mod wire;

@@ -1,0 +1,164 @@
+//! The quorum's vote and its entries since the last snapshot: in memory, and flushed to one file.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::RangeBounds;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+
+use super::file::{self, FileError, FramedFile, LOG};
+use super::stored::{Entry, Item, LogId, Vote};
+use super::{Types, blocking};
+
+#[derive(Clone)]
+pub(super) struct Log {
+    dir: Arc<Path>,
+    file: Arc<Mutex<FramedFile>>,
+    content: Arc<Mutex<Content>>,
+}
+
+#[derive(Default)]
+struct Content {
+    vote: Option<Vote>,
+    purged: Option<LogId>,
+    entries: BTreeMap<u64, Entry>,
+}
+
+impl Content {
+    fn add(&mut self, item: Item) {
+        match item {
+            Item::Vote(vote) => self.vote = Some(vote),
+            Item::Entry(entry) => drop(self.entries.insert(entry.id.index, entry)),
+            Item::Purged(id) => {
+                self.purged = Some(id);
+                self.entries = self.entries.split_off(&(id.index + 1));
+            }
+        }
+    }
+
+    fn to_items(&self) -> Vec<Item> {
+        let vote = self.vote.map(Item::Vote).into_iter();
+        let entries = self.entries.values().cloned().map(Item::Entry);
+        let purged = self.purged.map(Item::Purged);
+        vote.chain(purged).chain(entries).collect()
+    }
+}
+
+impl Log {
+    /// Starts an empty log if the directory holds no quorum state. Blocks.
+    pub fn open(dir: Arc<Path>) -> Result<Self, FileError> {
+        let (file, frames) = match FramedFile::open::<Vec<Item>>(&dir, LOG)? {
+            Some(found) => found,
+            None if super::exists(&dir) => {
+                let path = LOG.path(&dir);
+                return Err(FileError::Missing { path });
+            }
+            None => {
+                file::create_dir(&dir)?;
+                let file = FramedFile::create(&dir, LOG, &Vec::<Item>::new())?;
+                (file, Vec::new())
+            }
+        };
+        let mut content = Content::default();
+        for item in frames.into_iter().flatten() {
+            content.add(item);
+        }
+        Ok(Self {
+            dir,
+            file: Arc::new(Mutex::new(file)),
+            content: Arc::new(Mutex::new(content)),
+        })
+    }
+
+    /// Whether the log makes sense only on top of a snapshot.
+    pub fn is_purged(&self) -> bool {
+        lock(&self.content).purged.is_some()
+    }
+
+    async fn write(&self, items: Vec<Item>) -> io::Result<()> {
+        let file = self.file.clone();
+        let items = blocking(move || lock(&file).append(&items).map(|()| items)).await?;
+        let mut content = lock(&self.content);
+        items.into_iter().for_each(|item| content.add(item));
+        Ok(())
+    }
+
+    /// Replaces the file by one without the entries that have been dropped.
+    async fn rewrite(&self) -> io::Result<()> {
+        let items = lock(&self.content).to_items();
+        let (dir, file) = (self.dir.clone(), self.file.clone());
+        blocking(move || {
+            *lock(&file) = FramedFile::create(&dir, LOG, &items)?;
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let content = lock(&self.content);
+        // The range may end before it starts, which `BTreeMap::range` does not allow.
+        let from = (range.start_bound(), std::ops::Bound::Unbounded);
+        let entries = content.entries.range::<u64, _>(from);
+        let entries = entries.take_while(|(index, _)| range.contains(index));
+        Ok(entries.map(|(_, entry)| entry.clone().into()).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(lock(&self.content).vote.map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let content = lock(&self.content);
+        let last = content.entries.values().next_back().map(|entry| entry.id);
+        Ok(LogState {
+            last_purged_log_id: content.purged.map(Into::into),
+            last_log_id: last.or(content.purged).map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        self.write(vec![Item::Vote((*vote).into())]).await
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+    {
+        let items = entries.into_iter().map(|it| Item::Entry(it.into()));
+        let items = Vec::from_iter(items);
+        self.write(items).await?;
+        flushed.io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        lock(&self.content).entries.split_off(&last.next_index());
+        self.rewrite().await
+    }
+
+    async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
+        lock(&self.content).add(Item::Purged(last.into()));
+        self.rewrite().await
+    }
+}
