@@ -6,5 +6,6 @@
 
 pub mod cluster;
 pub mod config;
+pub mod server;
 pub mod types;
 pub mod wire;

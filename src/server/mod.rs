@@ -1,0 +1,3 @@
+//! Serves Kafka clients.
+
+pub mod api;
