@@ -1,3 +1,4 @@
 //! Tests that drive the real binary from outside. They are one crate because linking is slow.
 
+mod conformance;
 pub mod harness;
