@@ -1,0 +1,175 @@
+//! Finds the brokers of a cluster and carries requests to them, one at a time.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+
+use super::connection::Connection;
+use super::error::{ClientError, Result, only};
+use super::metadata::{Topic, address};
+use super::retry::Backoff;
+use super::session::Api;
+use super::text;
+use crate::types::NodeId;
+
+/// How long a topic may take to appear once its creation has been asked for.
+const CREATION_TIME: Duration = Duration::from_secs(5);
+
+pub struct Client {
+    bootstrap: Vec<String>,
+    brokers: BTreeMap<NodeId, String>,
+    connections: BTreeMap<String, Connection>,
+    /// How long an operation may go without success.
+    pub(super) timeout: Duration,
+}
+
+impl Client {
+    /// Tries each `host:port` once, so that a wrong address is reported without delay.
+    pub fn connect(bootstrap: Vec<String>, timeout: Duration) -> Result<Self> {
+        let mut client = Self {
+            bootstrap,
+            brokers: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            timeout,
+        };
+        client.any_address()?;
+        Ok(client)
+    }
+
+    pub fn topics(&mut self) -> Result<Vec<Topic>> {
+        self.retrying(|client| {
+            let topics = client.metadata(None, false)?.into_iter();
+            topics.map(Topic::from_reply).collect()
+        })
+    }
+
+    pub fn topic(&mut self, name: &str) -> Result<Topic> {
+        self.retrying(|client| client.topic_now(name))
+    }
+
+    /// Like [`Self::topic`], but waits for a topic that is being created. With `auto_create`
+    /// the cluster creates a missing one, if its settings allow that.
+    pub fn await_topic(&mut self, name: &str, auto_create: bool) -> Result<Topic> {
+        let started = Instant::now();
+        self.retrying(|client| {
+            match Topic::from_reply(only(client.metadata(Some(&[name]), auto_create)?)?) {
+                Err(ClientError::NoSuchTopic(_))
+                    if started.elapsed() < CREATION_TIME.min(client.timeout) =>
+                {
+                    Err(ResponseError::UnknownTopicOrPartition.into())
+                }
+                result => result,
+            }
+        })
+    }
+
+    /// Repeats `attempt` while it fails in a way that may pass. It should look up leaders anew.
+    pub(super) fn retrying<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut backoff = self.backoff();
+        loop {
+            match attempt(self) {
+                Ok(value) => return Ok(value),
+                Err(error) => thread::sleep(backoff.after(error, Instant::now())?),
+            }
+        }
+    }
+
+    pub(super) fn backoff(&self) -> Backoff {
+        Backoff::new(Instant::now(), self.timeout)
+    }
+
+    /// How long a leader may be silent. What remains of the timeout is for finding its successor.
+    pub(super) fn leader_timeout(&self) -> Duration {
+        self.timeout / 2
+    }
+
+    pub(super) fn topic_now(&mut self, name: &str) -> Result<Topic> {
+        Topic::from_reply(only(self.metadata(Some(&[name]), false)?)?)
+    }
+
+    pub(super) fn nodes(&mut self) -> Result<Vec<NodeId>> {
+        self.metadata(Some(&[]), false)?;
+        Ok(self.brokers.keys().copied().collect())
+    }
+
+    pub(super) fn call_any<R: Api>(&mut self, request: &R) -> Result<R::Response> {
+        let address = self.any_address()?;
+        self.call_at(&address, request, self.timeout)
+    }
+
+    pub(super) fn call_node<R: Api>(&mut self, node: NodeId, request: &R) -> Result<R::Response> {
+        let address = self.address_of(node)?.to_owned();
+        self.call_at(&address, request, self.leader_timeout())
+    }
+
+    pub(super) fn call_at<R: Api>(
+        &mut self,
+        address: &str,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<R::Response> {
+        let mut connection = match self.connections.remove(address) {
+            Some(connection) => connection,
+            None => Connection::open(address, self.leader_timeout())?,
+        };
+        let reply = connection.call(request, timeout)?;
+        self.connections.insert(address.into(), connection);
+        Ok(reply)
+    }
+
+    /// A connection for the caller alone, on which requests may stay outstanding.
+    pub(super) fn open(&self, node: NodeId) -> Result<Connection> {
+        Connection::open(self.address_of(node)?, self.leader_timeout())
+    }
+
+    /// `None` asks for every topic.
+    fn metadata(
+        &mut self,
+        names: Option<&[&str]>,
+        auto_create: bool,
+    ) -> Result<Vec<MetadataResponseTopic>> {
+        let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(text(name)));
+        let request = MetadataRequest::default()
+            .with_topics(names.map(|names| names.iter().map(named).collect()))
+            .with_allow_auto_topic_creation(auto_create);
+        let reply = self.call_any(&request)?;
+        let brokers = reply.brokers.iter();
+        self.brokers = brokers
+            .map(|broker| (NodeId(broker.node_id.0), address(&broker.host, broker.port)))
+            .collect();
+        Ok(reply.topics)
+    }
+
+    fn address_of(&self, node: NodeId) -> Result<&str> {
+        Ok(self
+            .brokers
+            .get(&node)
+            .ok_or(ResponseError::LeaderNotAvailable)?)
+    }
+
+    /// The address of an open connection, which is made if there is none.
+    fn any_address(&mut self) -> Result<String> {
+        if let Some(address) = self.connections.keys().next() {
+            return Ok(address.clone());
+        }
+        let mut first_error = None;
+        for address in self.bootstrap.iter().chain(self.brokers.values()) {
+            match Connection::open(address, self.leader_timeout()) {
+                Ok(connection) => {
+                    self.connections.insert(address.clone(), connection);
+                    return Ok(address.clone());
+                }
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or(ResponseError::BrokerNotAvailable.into()))
+    }
+}

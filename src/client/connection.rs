@@ -1,0 +1,113 @@
+//! A [`Session`] on a blocking socket. After any error the connection is of no further use.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use kafka_protocol::messages::ApiVersionsRequest;
+
+use super::error::{ClientError, Result};
+use super::session::{Api, Pending, Session};
+use crate::wire::frame::LENGTH_BYTES;
+
+/// The greetings of HTTP, SSH and TLS all read as a length above this.
+const MAX_REPLY_BYTES: usize = 256 << 20;
+const MAX_CONNECT_TIME: Duration = Duration::from_secs(10);
+
+pub struct Connection {
+    address: String,
+    socket: TcpStream,
+    session: Session,
+    out: BytesMut,
+}
+
+impl Connection {
+    pub fn open(address: &str, timeout: Duration) -> Result<Self> {
+        let socket = connect(address, timeout).map_err(|cause| ClientError::Connect {
+            address: address.into(),
+            cause,
+        })?;
+        let mut connection = Self {
+            address: address.into(),
+            socket,
+            session: Session::default(),
+            out: BytesMut::new(),
+        };
+        let versions = connection.call(&ApiVersionsRequest::default(), timeout)?;
+        connection.session.learn(&versions)?;
+        Ok(connection)
+    }
+
+    pub fn call<R: Api>(&mut self, request: &R, timeout: Duration) -> Result<R::Response> {
+        let pending = self.send(request)?;
+        self.receive(pending, timeout)
+    }
+
+    pub fn send<R: Api>(&mut self, request: &R) -> Result<Pending<R>> {
+        self.out.clear();
+        let pending = self.session.encode(&mut self.out, request)?;
+        self.socket
+            .write_all(&self.out)
+            .map_err(|error| self.lost(&error))?;
+        Ok(pending)
+    }
+
+    /// Reads nothing beyond the reply, so the socket's readiness tells when the next one starts.
+    pub fn receive<R: Api>(
+        &mut self,
+        pending: Pending<R>,
+        timeout: Duration,
+    ) -> Result<R::Response> {
+        let mut length = [0; LENGTH_BYTES];
+        self.socket
+            .set_read_timeout(Some(timeout))
+            .and_then(|()| self.socket.read_exact(&mut length))
+            .map_err(|error| self.lost(&error))?;
+        let length = u32::from_be_bytes(length) as usize;
+        if length > MAX_REPLY_BYTES {
+            return Err(ClientError::NotKafka {
+                address: self.address.clone(),
+            });
+        }
+        let mut frame = vec![0; length];
+        self.socket
+            .read_exact(&mut frame)
+            .map_err(|error| self.lost(&error))?;
+        pending.decode(frame.into())
+    }
+
+    pub fn silent(&self) -> ClientError {
+        ClientError::Silent {
+            address: self.address.clone(),
+        }
+    }
+
+    fn lost(&self, error: &io::Error) -> ClientError {
+        match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => self.silent(),
+            _ => ClientError::Closed {
+                address: self.address.clone(),
+            },
+        }
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut result = Err(ErrorKind::AddrNotAvailable.into());
+    for candidate in address.to_socket_addrs()? {
+        result = result
+            .or_else(|_| TcpStream::connect_timeout(&candidate, timeout.min(MAX_CONNECT_TIME)));
+    }
+    let socket = result?;
+    socket.set_nodelay(true)?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok(socket)
+}

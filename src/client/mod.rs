@@ -1,0 +1,43 @@
+//! The Kafka client.
+//!
+//! [`session`], [`metadata`], [`retry`], [`partitioner`], [`send_queue`], [`cursors`] and
+//! [`assignor`] hold the protocol's rules and touch neither a socket nor a clock. The other
+//! modules drive them over blocking sockets.
+
+pub mod assignor;
+mod cluster;
+mod connection;
+pub mod consumer;
+pub mod cursors;
+mod error;
+pub mod groups;
+pub mod member;
+pub mod metadata;
+pub mod offsets;
+pub mod partitioner;
+pub mod producer;
+pub mod retry;
+pub mod send_queue;
+pub mod session;
+pub mod topics;
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::protocol::StrBytes;
+
+pub use cluster::Client;
+pub use error::{ClientError, Result};
+
+use crate::types::{Offset, PartitionId};
+
+/// An offset for each of some partitions of one topic.
+pub type Offsets = BTreeMap<PartitionId, Offset>;
+
+/// `text` as any of the protocol's string types.
+fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
+
+fn wire_ms(span: std::time::Duration) -> i32 {
+    span.as_millis().try_into().unwrap_or(i32::MAX)
+}
