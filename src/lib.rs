@@ -4,6 +4,8 @@
 
 #![deny(unsafe_code)]
 
+pub mod cli;
+pub mod client;
 pub mod cluster;
 pub mod config;
 pub mod server;
