@@ -13,17 +13,27 @@ mod case;
 mod summary;
 
 mod api_versions;
+mod classic_groups;
+mod configs;
+mod consumer_groups;
+mod coordinators;
+mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
+mod descriptions;
 mod fetch;
 mod fetch_sessions;
 mod frames;
+mod group_admin;
 mod idempotence;
 mod leader_epochs;
 mod list_offsets;
 mod metadata;
+mod offsets;
 mod produce;
+mod static_members;
 
 use std::net::ToSocketAddrs;
 use std::ops::RangeInclusive;

@@ -37,7 +37,7 @@ pub fn request() -> ApiVersionsRequest {
         .with_client_software_version("1.0".into())
 }
 
-pub fn note_ranges(case: &mut Case, keys: &[ApiKey]) {
+fn note_ranges(case: &mut Case, keys: &[ApiKey]) {
     let advertised = case.connection.call(3, &request()).api_keys;
     for &key in keys {
         let ranges = advertised.iter().filter(|api| api.api_key == key as i16);
@@ -49,6 +49,44 @@ pub fn note_ranges(case: &mut Case, keys: &[ApiKey]) {
 #[test]
 fn advertises_the_data_apis() {
     check(3..=3, |case| note_ranges(case, &DATA_APIS));
+}
+
+#[test]
+fn advertises_the_group_apis() {
+    use ApiKey::*;
+    let keys = [
+        FindCoordinator,
+        JoinGroup,
+        SyncGroup,
+        Heartbeat,
+        LeaveGroup,
+        ConsumerGroupHeartbeat,
+        ConsumerGroupDescribe,
+        OffsetCommit,
+        OffsetFetch,
+        OffsetDelete,
+        ListGroups,
+        DescribeGroups,
+        DeleteGroups,
+    ];
+    check(3..=3, |case| note_ranges(case, &keys));
+}
+
+#[test]
+fn advertises_the_admin_apis() {
+    use ApiKey::*;
+    let keys = [
+        CreatePartitions,
+        DeleteRecords,
+        DescribeConfigs,
+        AlterConfigs,
+        IncrementalAlterConfigs,
+        ListConfigResources,
+        DescribeTopicPartitions,
+        DescribeLogDirs,
+        DescribeProducers,
+    ];
+    check(3..=3, |case| note_ranges(case, &keys));
 }
 
 #[test]

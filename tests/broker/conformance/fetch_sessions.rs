@@ -5,7 +5,7 @@ use kafka_protocol::messages::fetch_request::ForgottenTopic;
 
 use super::fetch::{batch_bytes, filled_topic, waiting};
 use super::produce::batch_of;
-use super::{Case, Versions, check};
+use super::{Case, Versions, check, delete_records};
 use crate::harness::requests::Topic;
 
 const VERSIONS: Versions = 7..=18;
@@ -149,5 +149,15 @@ fn names_and_ids_do_not_mix() {
             "the other kind",
             &session.next(topic.fetch(&[(0, 0)])),
         );
+    });
+}
+
+#[test]
+fn a_new_log_start_is_news() {
+    check(VERSIONS, |case| {
+        let topic = filled_topic(case, "a", 2);
+        let mut session = Session::open(case, topic.fetch(&[(0, 9), (1, 9)]));
+        case.connection.call(2, &delete_records::trim(&topic, 1, 3));
+        case.ask("after the trim", &session.next(unchanged()));
     });
 }
