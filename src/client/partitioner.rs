@@ -56,6 +56,15 @@ fn murmur2(key: &[u8]) -> u32 {
 mod tests {
     use super::*;
 
+    /// The partitions are those that Kafka 4.4's console producer chose among 97.
+    #[test]
+    fn keys_go_where_java_puts_them() {
+        let keys = ["a", "ab", "abc", "abcd", "abcde", "device-17", "größer"];
+        let mut partitioner = Partitioner::new(97, 100, 0);
+        let chosen = keys.map(|key| partitioner.choose(Some(key.as_bytes()), 0).0);
+        assert_eq!(chosen, [49, 36, 77, 5, 67, 3, 8]);
+    }
+
     #[test]
     fn records_without_a_key_move_on_after_a_batch() {
         let mut partitioner = Partitioner::new(3, 100, 5);

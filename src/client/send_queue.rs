@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 
@@ -65,6 +66,50 @@ struct Lane {
     /// A broker takes any sequence from a producer that it does not know. Until it knows this
     /// one, a second batch in flight could be stored although the first was refused.
     known_to_leader: bool,
+    /// How many of the batches have ever been sent, and so may be stored.
+    ever_sent: usize,
+    /// A restarted Kafka recognises a repeat of only its last batch, and calls those before it
+    /// out of order. This many of the oldest were; success for a later one proves them stored.
+    doubted: usize,
+}
+
+impl Lane {
+    fn send(&mut self) -> Option<Bytes> {
+        let window = if self.known_to_leader {
+            MAX_IN_FLIGHT
+        } else {
+            self.doubted + 1
+        };
+        let (batch, _) = self
+            .batches
+            .get(self.in_flight)
+            .filter(|_| self.in_flight < window)?;
+        self.in_flight += 1;
+        self.ever_sent = self.ever_sent.max(self.in_flight);
+        Some(batch.clone())
+    }
+
+    /// Takes the leader's verdict on a batch, and returns how many records it shows to be stored.
+    fn settle(&mut self, verdict: Result<()>) -> Result<u64> {
+        let batches = self.doubted + 1;
+        if let Err(error) = verdict {
+            let out_of_order = error.code() == Some(ResponseError::OutOfOrderSequenceNumber);
+            if out_of_order && !self.known_to_leader && batches < self.ever_sent {
+                self.doubted += 1;
+                return Ok(0);
+            }
+            return Err(error);
+        }
+        self.in_flight -= batches;
+        self.ever_sent -= batches;
+        self.doubted = 0;
+        self.known_to_leader = true;
+        Ok(self
+            .batches
+            .drain(..batches)
+            .map(|(_, records)| records as u64)
+            .sum())
+    }
 }
 
 impl SendQueue {
@@ -131,21 +176,11 @@ impl SendQueue {
         timeout_ms: i32,
     ) -> Option<(ProduceRequest, Vec<PartitionId>)> {
         let take = |id: &PartitionId| {
-            let lane = self.lanes.get_mut(id)?;
-            let window = if lane.known_to_leader {
-                MAX_IN_FLIGHT
-            } else {
-                1
-            };
-            let (batch, _) = lane
-                .batches
-                .get(lane.in_flight)
-                .filter(|_| lane.in_flight < window)?;
-            lane.in_flight += 1;
+            let batch = self.lanes.get_mut(id)?.send()?;
             Some((
                 PartitionProduceData::default()
                     .with_index(id.0)
-                    .with_records(Some(batch.clone())),
+                    .with_records(Some(batch)),
                 *id,
             ))
         };
@@ -182,17 +217,13 @@ impl SendQueue {
                 .record_errors
                 .first()
                 .and_then(|error| error.batch_index_error_message.as_ref());
-            match accepted(result.error_code, reason.or(result.error_message.as_ref())) {
-                Ok(()) => {
-                    let lane = self
-                        .lanes
-                        .get_mut(id)
-                        .expect("the partition has sent a batch");
-                    let (_, records) = lane.batches.pop_front().expect("a batch is in flight");
-                    lane.in_flight -= 1;
-                    lane.known_to_leader = true;
-                    self.acknowledged_records += records as u64;
-                }
+            let verdict = accepted(result.error_code, reason.or(result.error_message.as_ref()));
+            let lane = self
+                .lanes
+                .get_mut(id)
+                .expect("the partition has sent a batch");
+            match lane.settle(verdict) {
+                Ok(records) => self.acknowledged_records += records,
                 Err(error) => outcome = outcome.and(Err(error)),
             }
         }
@@ -204,6 +235,7 @@ impl SendQueue {
         for lane in self.lanes.values_mut() {
             self.unsent_batches += std::mem::take(&mut lane.in_flight);
             lane.known_to_leader = false;
+            lane.doubted = 0;
         }
     }
 
@@ -219,7 +251,6 @@ impl SendQueue {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::ResponseError;
     use kafka_protocol::messages::produce_response::{
         PartitionProduceResponse, TopicProduceResponse,
     };
@@ -230,6 +261,7 @@ mod tests {
     /// Applies Kafka's sequence rules, and now and then refuses a batch for a passing reason.
     fn serve(
         logs: &mut [Vec<BatchHeader>],
+        remembered: usize,
         request: ProduceRequest,
         rng: &mut fastrand::Rng,
     ) -> ProduceResponse {
@@ -238,12 +270,7 @@ mod tests {
             let batch = BatchHeader::read(data.records.as_ref().unwrap()).unwrap();
             let code = if rng.u8(..10) == 0 {
                 ResponseError::NotLeaderOrFollower.code()
-            } else if log
-                .iter()
-                .rev()
-                .take(MAX_IN_FLIGHT)
-                .any(|old| *old == batch)
-            {
+            } else if log.iter().rev().take(remembered).any(|old| *old == batch) {
                 0
             } else if log
                 .last()
@@ -268,6 +295,7 @@ mod tests {
         let partitions = [0, 1, 2].map(PartitionId);
         for seed in 0..200 {
             let rng = &mut fastrand::Rng::with_seed(seed);
+            let remembered = [1, MAX_IN_FLIGHT][seed as usize % 2];
             let batching = Batching {
                 codec: Codec::None,
                 batch_bytes: 200,
@@ -287,7 +315,7 @@ mod tests {
             let (mut logs, mut replies) = (vec![Vec::new(); 3], VecDeque::new());
             while queue.busy_partitions().next().is_some() {
                 while let Some((request, held)) = queue.next_request(&partitions, 0) {
-                    replies.push_back((held, serve(&mut logs, request, rng)));
+                    replies.push_back((held, serve(&mut logs, remembered, request, rng)));
                 }
                 let (held, reply) = replies.pop_front().unwrap();
                 let outcome = match rng.u8(..10) {
