@@ -16,7 +16,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Text has any usual line ends, and its empty lines are skipped. `raw` input is only cut at
+    /// Text has any usual line ends, and its blank lines are skipped. `raw` input is only cut at
     /// each line feed.
     pub fn new(raw: bool) -> Self {
         Self {
@@ -49,7 +49,7 @@ impl Lines {
             self.split(piece, &mut each)?;
         }
         if last && !self.partial.is_empty() {
-            each(self.number, &self.partial)?;
+            self.split(b"\n", &mut each)?;
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Lines {
                 self.partial.extend_from_slice(line);
                 line = &self.partial;
             }
-            if raw || !line.is_empty() {
+            if raw || line.iter().any(|&byte| byte != b' ') {
                 each(self.number, line)?;
             }
             let completes_crlf =
@@ -119,7 +119,12 @@ mod tests {
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect();
-        for input in ["a\n\né\n", "a\r\n\r\né", "a\r\ré\r", "\u{feff}a\n\né\n\n"] {
+        for input in [
+            "a\n\né\n",
+            "a\r\n\r\né",
+            "a\r  \ré\r ",
+            "\u{feff}a\n\né\n\n",
+        ] {
             assert_eq!(split(false, input.as_bytes()), "1:a 3:é ");
         }
         assert_eq!(split(false, &utf16), "1:a 3:é ");

@@ -37,7 +37,7 @@ const CODECS: [(&str, Codec); 5] = [
 /// Write each line of the input to a topic as a record
 ///
 /// Records are written once each and in order, and success means that all are acknowledged. A key
-/// goes to the same partition as with Kafka's Java producer. Empty lines are skipped.
+/// goes to the same partition as with Kafka's Java producer. Blank lines are skipped.
 #[derive(clap::Args)]
 #[command(after_help = r"Examples:
   echo hello | corelog produce greetings
@@ -78,7 +78,7 @@ pub struct Args {
     #[arg(long, value_name = "BYTES", default_value_t = 256 << 10)]
     batch_bytes: usize,
 
-    /// Send the bytes between line feeds as they are: carriage returns, empty lines, non-text
+    /// Send the bytes between line feeds as they are: carriage returns, blank lines, non-text
     #[arg(long)]
     raw: bool,
 

@@ -1,4 +1,5 @@
 //! Tests that drive the real binary from outside. They are one crate because linking is slow.
 
+mod cli;
 mod conformance;
 pub mod harness;
