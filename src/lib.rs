@@ -8,6 +8,7 @@ pub mod cli;
 pub mod client;
 pub mod cluster;
 pub mod config;
+pub mod coordinator;
 pub mod server;
 pub mod types;
 pub mod wire;

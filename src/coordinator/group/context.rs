@@ -1,0 +1,94 @@
+//! What an operation is given, and what it leaves for its caller to do.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+
+use super::record::Encoded;
+use super::text::{Name, copy};
+use crate::cluster::Image;
+use crate::config::{BrokerConfig, GroupSettings};
+use crate::types::{Timestamp, TopicId};
+
+/// The world as an operation sees it.
+#[derive(Clone, Copy)]
+pub struct Env<'a> {
+    pub now: Timestamp,
+    pub image: &'a Image,
+    pub config: &'a BrokerConfig,
+}
+
+impl Env<'_> {
+    pub(super) fn topic_name(&self, id: TopicId) -> Option<Name> {
+        self.image.topic_by_id(id).map(|topic| copy(&topic.name))
+    }
+
+    pub(super) fn group_settings(&self, group_id: &str) -> GroupSettings {
+        self.config.group(self.image.group_overrides(group_id))
+    }
+}
+
+/// Where a request comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    /// Of the request.
+    pub version: i16,
+    /// From the request header; empty if that has none.
+    pub client_id: &'a str,
+    /// Kafka writes it as `/127.0.0.1`.
+    pub client_host: &'a str,
+}
+
+/// The caller's name for a request whose answer may come later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug)]
+pub enum Reply {
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
+}
+
+/// The caller appends `records` as one batch. It sends `replies`, and the response that the
+/// operation returned, only when everything appended so far is committed.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Keys with their values; `None` is a tombstone.
+    pub records: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    pub replies: Vec<(Ticket, Reply)>,
+}
+
+/// One operation on one group.
+pub struct Step<'a> {
+    pub env: &'a Env<'a>,
+    pub group_id: Name,
+    pub effects: &'a mut Effects,
+}
+
+impl Step<'_> {
+    pub fn append(&mut self, record: Encoded) {
+        self.effects.records.push(record);
+    }
+
+    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        self.effects.replies.push((ticket, reply));
+    }
+
+    pub fn after_ms(&self, ms: i32) -> Timestamp {
+        self.env.now + span(ms)
+    }
+
+    pub fn log_removal(&self, member_id: &Name, reason: &str) {
+        tracing::info!("member {member_id:?} of group {:?} {reason}", self.group_id);
+    }
+}
+
+/// A timeout from the wire, where a negative one has already passed.
+pub fn span(ms: i32) -> Duration {
+    Duration::from_millis(ms.try_into().unwrap_or(0))
+}
+
+pub fn error_code(outcome: Result<(), ResponseError>) -> i16 {
+    outcome.err().map_or(0, |error| error.code())
+}
