@@ -8,6 +8,7 @@ mod options;
 mod output;
 mod produce;
 mod record_format;
+mod serve;
 mod topic;
 
 use std::io;
@@ -25,6 +26,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Args),
     Topic(topic::Args),
     Produce(produce::Args),
     Consume(consume::Args),
@@ -34,6 +36,7 @@ enum Command {
 /// Exits with 0 on success, 1 on a failure and 2 on a wrong command line.
 pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Serve(args) => serve::run(args),
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),

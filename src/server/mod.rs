@@ -1,3 +1,11 @@
 //! Serves Kafka clients.
 
-pub mod api;
+mod api;
+mod connection;
+mod core;
+mod listen;
+mod messages;
+mod resources;
+mod startup;
+
+pub use startup::serve;

@@ -4,6 +4,7 @@ pub mod batch;
 mod builder;
 pub mod check;
 mod codec;
+pub mod fetch_reply;
 pub mod frame;
 mod parse;
 pub mod records;

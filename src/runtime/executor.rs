@@ -1,0 +1,98 @@
+//! A core: one pinned thread with its own glommio executor and ring.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+
+use super::control::Control;
+use super::poller::Poller;
+use super::watchdog::{self, Pulse};
+
+/// Registered buffers count against the locked-memory limit, once for each of glommio's three
+/// rings. Larger writes use ordinary memory.
+const REGISTERED_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct CoreOptions {
+    pub cpu: usize,
+    /// How long to spin before sleeping.
+    pub busy_poll: Duration,
+    /// Short values make glommio fall asleep with runnable tasks; see [`super::watch`].
+    pub preempt_timer: Duration,
+}
+
+impl CoreOptions {
+    pub fn on_cpu(cpu: usize) -> Self {
+        Self {
+            cpu,
+            busy_poll: Duration::ZERO,
+            preempt_timer: Duration::from_millis(100),
+        }
+    }
+}
+
+/// Runs `main` on a new core, and returns once that has its ring. Tasks that `main` spawned end
+/// with it.
+pub fn start_core(
+    control: &Control,
+    options: CoreOptions,
+    main: impl AsyncFnOnce() + Send + 'static,
+) -> io::Result<Arc<Pulse>> {
+    let pulse = Arc::new(Pulse::default());
+    let (own_pulse, handle) = (pulse.clone(), control.handle());
+    let (report, outcome) = mpsc::channel();
+    thread::Builder::new()
+        .name(format!("core-{}", options.cpu))
+        .spawn(move || {
+            let _blocking_pool = handle.enter();
+            let (executor, poller) = match prepare_thread(&options) {
+                Ok(prepared) => prepared,
+                Err(error) => return drop(report.send(Err(error))),
+            };
+            drop(report.send(Ok(())));
+            watchdog::install(own_pulse);
+            executor.run(async {
+                glommio::spawn_local(watchdog::answer()).detach();
+                spawn(async move { poller.run().await.expect("the ring polls an epoll set") });
+                with_pulse(main()).await;
+            });
+        })?;
+    outcome.recv().map_err(io::Error::other)??;
+    Ok(pulse)
+}
+
+fn prepare_thread(options: &CoreOptions) -> io::Result<(LocalExecutor, Rc<Poller>)> {
+    // Made before pinning, so that glommio's own blocking thread is not pinned with it.
+    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+        .io_memory(REGISTERED_BYTES)
+        .spin_before_park(options.busy_poll)
+        .preempt_timer(options.preempt_timer)
+        .make()?;
+    if !core_affinity::set_for_current(core_affinity::CoreId { id: options.cpu }) {
+        return Err(io::Error::other(format!(
+            "cannot run on CPU {}",
+            options.cpu
+        )));
+    }
+    Ok((executor, Poller::install()?))
+}
+
+/// Runs `task` on the current core until it ends.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local(with_pulse(task)).detach();
+}
+
+async fn with_pulse<F: Future>(task: F) -> F::Output {
+    let mut task = pin!(task);
+    poll_fn(|cx| {
+        watchdog::beat();
+        task.as_mut().poll(cx)
+    })
+    .await
+}

@@ -1,0 +1,223 @@
+//! The real file system, through blocking calls.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::disk::{Access, BLOCK_BYTES, File, FileSystem, block_ceil, block_floor};
+
+/// Beyond this many paths, one flush of the whole file system is cheaper than one for each.
+const MAX_SINGLE_FLUSHES: usize = 600;
+
+/// Adds the action and the path to an error, and keeps its kind.
+pub(super) fn about(action: &'static str, path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        io::Error::new(
+            error.kind(),
+            format!("cannot {action} {}: {error}", path.display()),
+        )
+    }
+}
+
+pub struct LinuxFiles {
+    sending: Arc<Sending>,
+}
+
+struct Sending {
+    /// Descriptors that replies may still hold.
+    descriptors: Arc<Semaphore>,
+    discard: fs::File,
+}
+
+impl LinuxFiles {
+    pub fn new(descriptors_for_replies: usize) -> io::Result<Self> {
+        let descriptors = Arc::new(Semaphore::new(descriptors_for_replies));
+        let discard = OpenOptions::new().write(true).open("/dev/null")?;
+        Ok(Self {
+            sending: Arc::new(Sending {
+                descriptors,
+                discard,
+            }),
+        })
+    }
+}
+
+impl FileSystem for LinuxFiles {
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o750)
+            .create(path)
+            .map_err(about("create", path))
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        fs::read_dir(directory)
+            .and_then(|entries| entries.map(|entry| entry.map(name)).collect())
+            .map_err(about("list", directory))
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        let mut options = OpenOptions::new();
+        match access {
+            Access::Read => &mut options,
+            Access::ReadDirect => options.custom_flags(libc::O_DIRECT),
+            Access::Write => options.write(true).create(true).mode(0o640),
+        };
+        let file = Arc::new(options.read(true).open(path).map_err(about("open", path))?);
+        Ok(Box::new(LinuxFile {
+            file,
+            path: path.into(),
+            access,
+            sending: self.sending.clone(),
+        }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to).map_err(about("rename", from))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
+            result => result,
+        }
+        .map_err(about("remove", path))
+    }
+
+    fn flush(&self, paths: &[PathBuf]) -> io::Result<()> {
+        let flush = |path: &PathBuf, call: fn(&fs::File) -> io::Result<()>| {
+            fs::File::open(path)
+                .and_then(|file| call(&file))
+                .map_err(about("flush", path))
+        };
+        if paths.len() > MAX_SINGLE_FLUSHES {
+            return flush(&paths[0], |file| Ok(rustix::fs::syncfs(file)?));
+        }
+        paths
+            .iter()
+            .try_for_each(|path| flush(path, fs::File::sync_all))
+    }
+}
+
+struct LinuxFile {
+    file: Arc<fs::File>,
+    path: PathBuf,
+    access: Access,
+    sending: Arc<Sending>,
+}
+
+impl LinuxFile {
+    fn fill(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            let count = self
+                .file
+                .read_at(&mut buffer[filled..], position + filled as u64);
+            let count = count.map_err(about("read", &self.path))?;
+            filled += count;
+            // A direct read cannot go on from the middle of a block, which is the file's end.
+            let unaligned = !(count as u64).is_multiple_of(BLOCK_BYTES);
+            if count == 0 || (unaligned && self.access == Access::ReadDirect) {
+                break;
+            }
+        }
+        Ok(filled)
+    }
+}
+
+impl File for LinuxFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self
+            .file
+            .metadata()
+            .map_err(about("examine", &self.path))?
+            .len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        if self.access != Access::ReadDirect {
+            return self.fill(buffer, position);
+        }
+        let start = block_floor(position);
+        let size = (block_ceil(position + buffer.len() as u64) - start) as usize;
+        let mut memory = vec![0; size + BLOCK_BYTES as usize];
+        let aligned = memory.as_ptr().align_offset(BLOCK_BYTES as usize);
+        let blocks = &mut memory[aligned..][..size];
+        let filled = self.fill(blocks, start)?;
+        let wanted = blocks[..filled]
+            .get((position - start) as usize..)
+            .unwrap_or_default();
+        let count = wanted.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&wanted[..count]);
+        Ok(count)
+    }
+
+    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        self.file
+            .write_all_at(bytes, position)
+            .map_err(about("write", &self.path))
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size).map_err(about("resize", &self.path))
+    }
+
+    fn make_resident(&self, range: Range<u64>) -> io::Result<Option<StoredRange>> {
+        let permit = self.sending.descriptors.clone().try_acquire_owned();
+        let (Access::Read, Ok(permit)) = (self.access, permit) else {
+            return Ok(None);
+        };
+        // Sending to nowhere uses the kernel's read-ahead, waits for the pages and copies nothing.
+        let mut position = range.start;
+        while position < range.end {
+            let left = (range.end - position) as usize;
+            match rustix::fs::sendfile(&self.sending.discard, &self.file, Some(&mut position), left) {
+                Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+                sent => sent.map_err(io::Error::from),
+            }
+            .map_err(about("read", &self.path))?;
+        }
+        Ok(Some(StoredRange {
+            file: Some(self.file.clone()),
+            position: range.start,
+            size: (range.end - range.start) as usize,
+            _permit: permit,
+        }))
+    }
+}
+
+/// Bytes of a file that are in the page cache. They stay readable if the file is deleted or
+/// replaced.
+#[derive(Debug)]
+pub struct StoredRange {
+    /// `None` only while it is dropped.
+    file: Option<Arc<fs::File>>,
+    pub(super) position: u64,
+    pub(super) size: usize,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl StoredRange {
+    pub(super) fn file(&self) -> &fs::File {
+        self.file.as_ref().expect("it is not being dropped")
+    }
+}
+
+impl Drop for StoredRange {
+    fn drop(&mut self) {
+        // The last close of a deleted file frees its blocks, which is too slow for a core.
+        if let Some(file) = self.file.take()
+            && file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+            && let Ok(threads) = tokio::runtime::Handle::try_current()
+        {
+            threads.spawn_blocking(move || drop(file));
+        }
+    }
+}

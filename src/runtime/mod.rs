@@ -1,0 +1,32 @@
+//! Everything that touches glommio or the kernel, behind safe interfaces.
+
+mod control;
+pub mod disk;
+mod executor;
+mod files;
+pub mod machine;
+mod mailbox;
+#[allow(unsafe_code)]
+mod memory;
+mod output;
+mod poller;
+mod remote;
+mod ring_disk;
+mod signal;
+mod socket;
+mod timer;
+mod watchdog;
+
+pub use control::{Control, blocking};
+pub use executor::{CoreOptions, spawn, start_core};
+pub use files::{LinuxFiles, StoredRange};
+pub use mailbox::Mailbox;
+pub use memory::{Budget, Buffer};
+pub use output::{Output, Piece};
+pub use poller::{wake_next_turn, yield_to_io};
+pub use remote::remote;
+pub use ring_disk::RingDisk;
+pub use signal::Signal;
+pub use socket::{Listener, Socket, SocketOptions};
+pub use timer::{Alarm, sleep, timeout};
+pub use watchdog::{Pulse, watch};

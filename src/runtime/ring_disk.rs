@@ -1,0 +1,88 @@
+//! The real disk, through the current core's ring.
+
+use std::any::Any;
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use glommio::io::{DmaFile, OpenOptions};
+
+use super::disk::{BLOCK_BYTES, DirectFile, Disk, Job};
+use super::files::about;
+use super::{LinuxFiles, blocking, yield_to_io};
+
+pub struct RingDisk(pub Arc<LinuxFiles>);
+
+impl Disk for RingDisk {
+    fn open(
+        &self,
+        path: PathBuf,
+        flushing: bool,
+    ) -> LocalBoxFuture<'static, io::Result<Rc<dyn DirectFile>>> {
+        Box::pin(async move {
+            let flags = libc::O_DIRECT | if flushing { libc::O_DSYNC } else { 0 };
+            let mut options = OpenOptions::new();
+            options.read(true).write(true).custom_flags(flags);
+            let file = options.dma_open(&path).await.map_err(io::Error::from);
+            let file = file.map_err(about("open for direct I/O", &path))?;
+            Ok(Rc::new(RingFile { file, path }) as _)
+        })
+    }
+
+    fn run_job(&self, job: Job) -> LocalBoxFuture<'static, Box<dyn Any + Send>> {
+        let files = self.0.clone();
+        blocking(move || job(&*files)).boxed_local()
+    }
+
+    fn pause(&self) -> LocalBoxFuture<'static, ()> {
+        yield_to_io().boxed_local()
+    }
+
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+        super::spawn(task);
+    }
+}
+
+struct RingFile {
+    file: DmaFile,
+    path: PathBuf,
+}
+
+impl DirectFile for RingFile {
+    fn write(
+        self: Rc<Self>,
+        range: Range<u64>,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> LocalBoxFuture<'static, io::Result<()>> {
+        let size = (range.end - range.start) as usize;
+        let mut buffer = self.file.alloc_dma_buffer(size);
+        fill(buffer.as_bytes_mut());
+        Box::pin(async move {
+            match self.file.write_at(buffer, range.start).await {
+                Ok(written) if written == size => Ok(()),
+                Ok(written) => Err(io::Error::other(format!(
+                    "{written} of {size} bytes fitted"
+                ))),
+                Err(error) => Err(error.into()),
+            }
+            .map_err(about("write", &self.path))
+        })
+    }
+
+    fn read_block(self: Rc<Self>, position: u64) -> LocalBoxFuture<'static, io::Result<Vec<u8>>> {
+        Box::pin(async move {
+            let block = self.file.read_at(position, BLOCK_BYTES as usize).await;
+            block
+                .map(|block| block.to_vec())
+                .map_err(|it| about("read", &self.path)(it.into()))
+        })
+    }
+
+    fn extend(self: Rc<Self>, size: u64) -> LocalBoxFuture<'static, io::Result<()>> {
+        Box::pin(async move { Ok(self.file.pre_allocate(size, false).await?) })
+    }
+}

@@ -1,0 +1,158 @@
+//! Non-blocking TCP sockets of a core.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::task::{Poll, Waker};
+
+use socket2::{Domain, Type};
+
+use super::poller::{self, Interest};
+use super::{Buffer, Output};
+
+#[derive(Clone, Copy, Debug)]
+pub struct SocketOptions {
+    pub backlog: i32,
+    /// `None` leaves the size to the kernel, which adapts it to the connection.
+    pub send_buffer_bytes: Option<usize>,
+    pub receive_buffer_bytes: Option<usize>,
+}
+
+/// A descriptor in the current core's poller.
+struct Registered<T: AsFd> {
+    /// `None` only while it is being given up.
+    descriptor: Option<T>,
+    token: usize,
+}
+
+impl<T: AsFd> Registered<T> {
+    fn new(descriptor: T) -> io::Result<Self> {
+        let token = poller::with(|poller| poller.register(&descriptor))?;
+        Ok(Self {
+            descriptor: Some(descriptor),
+            token,
+        })
+    }
+
+    fn get(&self) -> &T {
+        self.descriptor.as_ref().expect("it is registered")
+    }
+
+    fn interest<R>(&self, action: impl FnOnce(&mut Interest) -> R) -> R {
+        poller::with(|poller| action(&mut poller.interests.borrow_mut()[self.token]))
+    }
+
+    fn release(&mut self) -> Option<T> {
+        let descriptor = self.descriptor.take()?;
+        poller::with(|poller| poller.deregister(&descriptor, self.token));
+        Some(descriptor)
+    }
+}
+
+impl<T: AsFd> Drop for Registered<T> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+pub struct Listener(Registered<TcpListener>);
+
+impl Listener {
+    /// Binds on any thread. Without `SO_REUSEPORT`, a second broker cannot share the port.
+    /// Accepted sockets inherit the options.
+    pub fn bind(address: SocketAddr, options: SocketOptions) -> io::Result<TcpListener> {
+        let kind = Type::STREAM.nonblocking();
+        let socket = socket2::Socket::new(Domain::for_address(address), kind, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_keepalive(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        if let Some(bytes) = options.send_buffer_bytes {
+            socket.set_send_buffer_size(bytes)?;
+        }
+        if let Some(bytes) = options.receive_buffer_bytes {
+            socket.set_recv_buffer_size(bytes)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(options.backlog)?;
+        Ok(socket.into())
+    }
+
+    pub fn new(listener: TcpListener) -> io::Result<Self> {
+        Registered::new(listener).map(Self)
+    }
+
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let (stream, peer) = poll_fn(|cx| match self.0.get().accept() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.0.interest(|interest| interest.listen(cx.waker()));
+                Poll::Pending
+            }
+            result => Poll::Ready(result),
+        })
+        .await?;
+        stream.set_nonblocking(true)?;
+        Ok((stream, peer))
+    }
+}
+
+/// A connection. No call waits: the task named by [`Self::listen`] is woken when a call that
+/// did nothing may do more.
+pub struct Socket(Registered<TcpStream>);
+
+impl Socket {
+    /// `stream` must be non-blocking.
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        Registered::new(stream).map(Self)
+    }
+
+    /// Takes the stream off this core, so that another can register it.
+    pub fn into_stream(mut self) -> TcpStream {
+        self.0.release().expect("it is registered")
+    }
+
+    pub fn listen(&self, waker: &Waker) {
+        self.0.interest(|interest| interest.listen(waker));
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.0.interest(|interest| interest.readable)
+    }
+
+    /// Whether the peer will send nothing beyond what has arrived.
+    pub fn is_hung_up(&self) -> bool {
+        self.0.interest(|interest| interest.hung_up)
+    }
+
+    /// Appends up to `limit` bytes and returns how many. The stream's end is `UnexpectedEof`.
+    pub fn receive(&self, buffer: &mut Buffer, limit: usize) -> io::Result<usize> {
+        let count = match buffer.receive(self.0.get(), limit) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            result => result?,
+        };
+        // A short read has emptied the socket, which saves the call that would only say so.
+        if count < limit {
+            self.0
+                .interest(|interest| interest.readable = interest.hung_up);
+        }
+        Ok(count)
+    }
+
+    /// Sends from the front of `output`, and returns how many bytes went.
+    pub fn send(&self, output: &mut Output) -> io::Result<usize> {
+        if !self.0.interest(|interest| interest.writable) {
+            return Ok(0);
+        }
+        match output.send_once(self.0.get()) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.0.interest(|interest| interest.writable = false);
+                Ok(0)
+            }
+            result => result,
+        }
+    }
+}

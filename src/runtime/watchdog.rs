@@ -1,0 +1,122 @@
+//! Wakes a core that has fallen asleep with work to do.
+//!
+//! If preemption is due just after glommio has polled its rings, it runs no task and parks. No
+//! timer of that core can help, since its task may be the stranded one. So the control thread
+//! wakes every core that has gone quiet, through a task that does nothing else.
+
+use std::cell::OnceCell;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use crate::telemetry::Counter;
+
+const BUSY_PERIOD: Duration = Duration::from_millis(20);
+/// An idle broker is checked this seldom, to stay idle.
+const IDLE_PERIOD: Duration = Duration::from_millis(500);
+
+/// A core's signs of life.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct Pulse {
+    /// Task polls so far.
+    beats: Counter,
+    /// `beats` when the watchdog last woke the core.
+    beats_when_woken: AtomicU64,
+    /// Wake-ups after which other tasks ran.
+    pub rescues: Counter,
+    /// Never dropped: glommio's wakers must not be dropped on other threads.
+    waker: OnceLock<&'static Waker>,
+}
+
+thread_local! {
+    static PULSE: OnceCell<Arc<Pulse>> = const { OnceCell::new() };
+}
+
+fn with_pulse(action: impl FnOnce(&Pulse)) {
+    PULSE.with(|pulse| action(pulse.get().expect("only core threads have a pulse")));
+}
+
+pub(super) fn install(pulse: Arc<Pulse>) {
+    PULSE.with(|slot| drop(slot.set(pulse)));
+}
+
+pub(super) fn beat() {
+    with_pulse(|pulse| pulse.beats.add(1));
+}
+
+/// The task that the watchdog wakes. Stranded tasks are ahead of it in the run queue.
+pub(super) async fn answer() {
+    poll_fn(|cx| {
+        with_pulse(|pulse| {
+            if pulse.waker.get().is_none() {
+                pulse
+                    .waker
+                    .get_or_init(|| Box::leak(Box::new(cx.waker().clone())));
+            } else if pulse.beats.get() != pulse.beats_when_woken.load(Ordering::Relaxed) {
+                pulse.rescues.add(1);
+            }
+        });
+        Poll::<()>::Pending
+    })
+    .await;
+}
+
+/// Watches the cores for ever, on the control thread.
+pub async fn watch(pulses: Vec<Arc<Pulse>>) {
+    let mut seen = vec![0; pulses.len()];
+    let mut period = BUSY_PERIOD;
+    loop {
+        tokio::time::sleep(period).await;
+        period = (period * 2).min(IDLE_PERIOD);
+        for (pulse, seen) in pulses.iter().zip(&mut seen) {
+            let beats = pulse.beats.get();
+            if std::mem::replace(seen, beats) != beats {
+                period = BUSY_PERIOD;
+            } else if let Some(waker) = pulse.waker.get() {
+                pulse.beats_when_woken.store(beats, Ordering::Relaxed);
+                waker.wake_by_ref();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::{Control, CoreOptions, machine, start_core, timeout, yield_to_io};
+
+    #[test]
+    fn a_core_with_a_short_preemption_timer_finishes_its_work() {
+        let cpus = machine::allowed_cpus().unwrap();
+        let control = Control::new(cpus.clone(), 1).unwrap();
+        let options = CoreOptions {
+            preempt_timer: Duration::from_micros(1),
+            ..CoreOptions::on_cpu(cpus[0])
+        };
+        let (done, finished) = tokio::sync::oneshot::channel();
+        let pulse = start_core(&control, options, async move || {
+            let until_rescued = async {
+                let mut rescues = 0;
+                while rescues < 3 {
+                    yield_to_io().await;
+                    with_pulse(|pulse| rescues = pulse.rescues.get());
+                }
+            };
+            done.send(timeout(Duration::from_secs(60), until_rescued).await)
+                .unwrap();
+        })
+        .unwrap();
+        let outcome = control.run(async {
+            tokio::spawn(watch(vec![pulse]));
+            tokio::time::timeout(Duration::from_secs(90), finished).await
+        });
+        assert_eq!(
+            outcome,
+            Ok(Ok(Some(()))),
+            "the core hung, or never needed waking"
+        );
+    }
+}

@@ -1,0 +1,241 @@
+//! Fetch, versions 4 to 18: reads on every owning core, and waits there for more.
+//!
+//! Version 7 adds sessions, 9 the leader epoch, 12 the last fetched epoch and 13 topic ids.
+
+mod parked;
+mod session;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+
+pub use parked::ParkedFetches;
+pub use session::FetchSession;
+
+use self::parked::Parked;
+use self::session::Wanted;
+use super::dispatch::{Call, Close, Started};
+use super::partitions;
+use crate::runtime::{Output, timeout};
+use crate::server::connection::Client;
+use crate::server::core::Core;
+use crate::server::messages::{Share, Shares};
+use crate::shard::{ReadRequest, ReadResult};
+use crate::types::{CoreId, Offset};
+use crate::wire::fetch_reply::{FetchReply, FetchedPartition, TopicLabel};
+use crate::wire::frame::{RequestHead, decode_request};
+
+struct Limits {
+    min_bytes: usize,
+    max_bytes: usize,
+    deadline: Instant,
+}
+
+/// What one pass over the partitions found, in their order, each with its owner if it has one.
+struct Round {
+    results: Vec<(Option<CoreId>, ReadResult)>,
+    bytes: usize,
+    /// There is something that the client should not have to wait to hear.
+    is_urgent: bool,
+}
+
+pub fn start(call: Call) -> Result<Started, Close> {
+    let (_, request) = decode_request(call.frame, call.head)?;
+    let (core, client, head) = (call.core.clone(), call.client.clone(), call.head);
+    Ok(Started::later(async move { fetch(&core, &client, head, request).await }).parking())
+}
+
+async fn fetch(
+    core: &Rc<Core>,
+    client: &Client,
+    head: RequestHead,
+    request: FetchRequest,
+) -> Result<Output, Close> {
+    let read_committed = request.isolation_level == 1;
+    let max_bytes =
+        (request.max_bytes.max(0) as usize).min(core.shard.catalog().config().fetch_max_bytes);
+    let limits = Limits {
+        min_bytes: request.min_bytes.max(0) as usize,
+        max_bytes,
+        deadline: Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64),
+    };
+    let slots = &core.broker.fetch_session_slots;
+    let opened = FetchSession::open(
+        &mut client.fetch_session.borrow_mut(),
+        request,
+        head.version,
+        slots,
+    )?;
+    let mut session = match opened {
+        Ok(session) => session,
+        Err(error) => {
+            let reply = FetchReply {
+                error_code: error.code(),
+                ..FetchReply::default()
+            };
+            return Ok(reply.encode(head.correlation_id, head.version));
+        }
+    };
+    let round = read_until_enough(core, &session, &limits).await;
+
+    let mut traffic = client.traffic.borrow_mut();
+    traffic.count_request();
+    for (owner, result) in &round.results {
+        if let (Some(owner), Ok(read)) = (owner, result) {
+            traffic.count_bytes(core, *owner, read.records.size);
+        }
+    }
+    let session_id = session.id();
+    let news = session.news(
+        round
+            .results
+            .into_iter()
+            .map(|(_, result)| result)
+            .collect(),
+    );
+    let partitions = news
+        .map(|(wanted, result)| fetched(wanted, result))
+        .collect();
+    let reply = FetchReply {
+        error_code: 0,
+        session_id,
+        read_committed,
+        partitions,
+    };
+    let output = reply.encode(head.correlation_id, head.version);
+    session.keep(&mut client.fetch_session.borrow_mut());
+    Ok(output)
+}
+
+async fn read_until_enough(core: &Rc<Core>, session: &FetchSession, limits: &Limits) -> Round {
+    let mut parked = Parked::new(core);
+    let mut may_wait = limits.min_bytes > 0 && limits.deadline > Instant::now();
+    loop {
+        let round = read(core, session, limits, may_wait.then_some(&mut parked)).await;
+        if !may_wait || round.is_urgent || round.bytes >= limits.min_bytes {
+            return round;
+        }
+        // A parked fetch holds no records.
+        let still_true = (round.bytes == 0 && limits.min_bytes == 1).then_some(round);
+        let wait = limits.deadline.saturating_duration_since(Instant::now());
+        let was_woken = timeout(wait, parked.woken()).await.is_some();
+        if let Some(round) = still_true.filter(|_| !was_woken) {
+            return round;
+        }
+        may_wait = was_woken && limits.deadline > Instant::now();
+    }
+}
+
+async fn read(
+    core: &Rc<Core>,
+    session: &FetchSession,
+    limits: &Limits,
+    mut parked: Option<&mut Parked>,
+) -> Round {
+    let mut shares = Shares::default();
+    let mut results = Vec::with_capacity(session.len());
+    let image = core.shard.catalog().image().clone();
+    for (place, wanted) in session.wanted().enumerate() {
+        let topic = match &*wanted.topic {
+            TopicLabel::Name(name) => partitions::by_name(&image, name),
+            TopicLabel::Id(id) => partitions::by_id(&image, *id),
+        };
+        results.push(match partitions::key(topic, wanted.partition.0) {
+            Err(error) => (None, Err(error)),
+            Ok(key) => {
+                let Wanted {
+                    offset,
+                    max_bytes,
+                    current_epoch,
+                    last_fetched_epoch,
+                    ..
+                } = *wanted;
+                let owner = core.owner(key);
+                shares.push(
+                    owner,
+                    place,
+                    ReadRequest {
+                        key,
+                        offset,
+                        max_bytes,
+                        current_epoch,
+                        last_fetched_epoch,
+                    },
+                );
+                (Some(owner), Err(ResponseError::UnknownServerError))
+            }
+        });
+    }
+    // The minimum cannot be met before some core has its share of it.
+    let share_bytes = limits.min_bytes.div_ceil(shares.0.len().max(1));
+    let max_bytes = limits.max_bytes;
+    let mut is_urgent = shares.0.is_empty();
+    if let Some(parked) = &parked {
+        parked.reset();
+    }
+    let ask = |Share {
+                   core: owner,
+                   places,
+                   items,
+               }| {
+        let watch = parked
+            .as_mut()
+            .map(|parked| parked.watch_on(owner, share_bytes));
+        let answer = core.call(owner, move |core, answer| {
+            core.shard
+                .read(items, max_bytes, watch.map(|watch| watch.at(core)), answer);
+        });
+        (places, answer)
+    };
+    for (places, answer) in shares.0.into_iter().map(ask).collect::<Vec<_>>() {
+        for (place, result) in places.into_iter().zip(answer.await) {
+            is_urgent |= !result
+                .as_ref()
+                .is_ok_and(|it| !it.records.more_follows && it.diverging.is_none());
+            results[place].1 = result;
+        }
+    }
+    // Each core has read as if the whole limit were its own.
+    let mut bytes = 0;
+    for ((_, result), wanted) in results.iter_mut().zip(session.wanted()) {
+        if let Ok(read) = result {
+            read.records.limit_to(
+                max_bytes.saturating_sub(bytes).min(wanted.max_bytes),
+                bytes == 0,
+            );
+            bytes += read.records.size;
+        }
+    }
+    Round {
+        results,
+        bytes,
+        is_urgent,
+    }
+}
+
+fn fetched(wanted: &Wanted, result: ReadResult) -> FetchedPartition<'_> {
+    let unknown = FetchedPartition {
+        topic: &wanted.topic,
+        partition: wanted.partition,
+        error_code: 0,
+        high_watermark: Offset(-1),
+        log_start_offset: Offset(-1),
+        diverging: None,
+        records: Vec::new(),
+    };
+    match result {
+        Err(error) => FetchedPartition {
+            error_code: error.code(),
+            ..unknown
+        },
+        Ok(read) => FetchedPartition {
+            high_watermark: read.high_watermark,
+            log_start_offset: read.log_start_offset,
+            diverging: read.diverging,
+            records: read.records.pieces,
+            ..unknown
+        },
+    }
+}

@@ -1,0 +1,309 @@
+//! Produce, versions 3 to 13: checks each batch here, and appends it on the core that owns it.
+//!
+//! Version 7 allows zstd, 8 names the records at fault, and 13 names topics by id.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::dispatch::{Call, Close, Started};
+use super::partitions;
+use crate::config::TopicConfig;
+use crate::runtime::{Output, blocking};
+use crate::server::connection::Client;
+use crate::server::core::Core;
+use crate::server::messages::{Share, Shares};
+use crate::shard::{Append, AppendResult, Catalog};
+use crate::types::{Codec, PartitionKey, Timestamp, TimestampType, TopicId};
+use crate::wire::check::{BatchRules, CheckError, CheckedBatch, Checker};
+use crate::wire::fetch_reply::TopicLabel;
+use crate::wire::frame::{RequestHead, decode_request, encode_response};
+
+/// A request that inflates to more than this is checked off the core.
+const INFLATE_ON_CORE_BYTES: usize = 8 << 20;
+
+/// A request whose appends are under way.
+pub struct Producing {
+    head: RequestHead,
+    wants_reply: bool,
+    /// The request's topics, each with how many of `partitions` are its own.
+    topics: Vec<(TopicProduceResponse, usize)>,
+    partitions: RefCell<Vec<PartitionProduceResponse>>,
+    unanswered_cores: Cell<usize>,
+    connection: Waker,
+}
+
+/// Where a batch goes and what it must meet, or why it goes nowhere.
+type Target = Result<(PartitionKey, BatchRules), ResponseError>;
+type Checked = Result<(PartitionKey, CheckedBatch), CheckError>;
+
+pub fn start(call: Call) -> Result<Started, Close> {
+    let Call {
+        core,
+        client,
+        waker,
+        head,
+        frame,
+    } = call;
+    let (_, request) = decode_request::<ProduceRequest>(frame, head)?;
+    let (now, mut allowance) = (Timestamp::now(), INFLATE_ON_CORE_BYTES);
+    let checked = {
+        let catalog = core.shard.catalog();
+        let batches = targets(&request, head.version, &catalog);
+        check(batches, &mut core.checker.borrow_mut(), now, &mut allowance)
+    };
+    if let Some(checked) = checked {
+        let producing = Producing::start((core, client, waker), head, &request, checked, now);
+        return Ok(Started::Produce(
+            producing,
+            INFLATE_ON_CORE_BYTES - allowance,
+        ));
+    }
+    let (core, client, waker) = (core.clone(), client.clone(), waker.clone());
+    Ok(Started::later(async move {
+        let batches: Vec<_> = targets(&request, head.version, &core.shard.catalog()).collect();
+        let job = move || {
+            check(batches.into_iter(), &mut Checker::default(), now, &mut {
+                usize::MAX
+            })
+        };
+        let checked = blocking(job).await.expect("the allowance has no end");
+        let producing = Producing::start((&core, &client, &waker), head, &request, checked, now);
+        poll_fn(|_| {
+            if producing.is_done() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        let mut output = Output::default();
+        producing.reply(output.end()).map(|()| output)
+    }))
+}
+
+/// Each partition's target and records, in the request's order.
+fn targets(
+    request: &ProduceRequest,
+    version: i16,
+    catalog: &Catalog,
+) -> impl Iterator<Item = (Target, Bytes)> {
+    request.topic_data.iter().flat_map(move |data| {
+        let topic = match version >= TopicLabel::FIRST_VERSION_WITH_IDS {
+            true => partitions::by_id(catalog.image(), TopicId(data.topic_id)),
+            false => partitions::by_name(catalog.image(), &data.name),
+        };
+        let rules = topic.and_then(|topic| match request.acks {
+            ..-1 | 2.. => Err(ResponseError::InvalidRequiredAcks),
+            _ if topic.is_internal() => Err(ResponseError::InvalidTopicException),
+            _ => Ok(rules(catalog.topic_config(topic.id), version)),
+        });
+        data.partition_data.iter().map(move |partition| {
+            let target = partitions::key(topic, partition.index).and_then(|key| Ok((key, rules?)));
+            (target, partition.records.clone().unwrap_or_default())
+        })
+    })
+}
+
+fn rules(config: &TopicConfig, version: i16) -> BatchRules {
+    BatchRules {
+        max_batch_bytes: config.max_message_bytes,
+        require_keys: config.compact,
+        timestamp_type: config.message_timestamp_type,
+        before_max_ms: config.message_timestamp_before_max_ms,
+        after_max_ms: config.message_timestamp_after_max_ms,
+        store_as: config.compression_type,
+        level: match config.compression_type {
+            Some(Codec::Gzip) => config.compression_gzip_level,
+            _ => config.compression_zstd_level,
+        },
+        allow_zstd: version >= 7,
+    }
+}
+
+/// `None` if the allowance does not last.
+fn check(
+    batches: impl Iterator<Item = (Target, Bytes)>,
+    checker: &mut Checker,
+    now: Timestamp,
+    allowance: &mut usize,
+) -> Option<Vec<Checked>> {
+    let refuse = |code| CheckError::Refused {
+        code,
+        message: None,
+        records: Vec::new(),
+    };
+    let mut check_one = |(target, records): (Target, Bytes)| {
+        let (key, rules) = target.map_err(refuse)?;
+        let batch = checker.check(records, &rules, now, allowance)?;
+        // With no coordinator, no transaction can include the partition.
+        if batch.header.is_transactional() {
+            return Err(refuse(ResponseError::InvalidTxnState));
+        }
+        Ok((key, batch))
+    };
+    batches
+        .map(|batch| {
+            Some(check_one(batch)).filter(|it| !matches!(it, Err(CheckError::OverAllowance)))
+        })
+        .collect()
+}
+
+impl Producing {
+    fn start(
+        (core, client, waker): (&Rc<Core>, &Client, &Waker),
+        head: RequestHead,
+        request: &ProduceRequest,
+        checked: Vec<Checked>,
+        now: Timestamp,
+    ) -> Rc<Self> {
+        let mut traffic = client.traffic.borrow_mut();
+        traffic.count_request();
+        let mut shares = Shares::default();
+        let mut partitions = Vec::with_capacity(checked.len());
+        let numbers = request
+            .topic_data
+            .iter()
+            .flat_map(|topic| &topic.partition_data);
+        for (checked, data) in checked.into_iter().zip(numbers) {
+            let mut response = PartitionProduceResponse::default()
+                .with_index(data.index)
+                .with_base_offset(-1);
+            match checked {
+                Ok((key, batch)) => {
+                    let owner = core.owner(key);
+                    traffic.count_bytes(core, owner, batch.header.size());
+                    // Marks the reply as wanting the time that the stored batch has.
+                    if batch.header.timestamp_type() == TimestampType::LogAppendTime {
+                        response.log_append_time_ms = now.0;
+                    }
+                    shares.push(owner, partitions.len(), Append { key, batch });
+                }
+                Err(error) => explain(&mut response, error),
+            }
+            partitions.push(response);
+        }
+        let topics = request.topic_data.iter().map(|topic| {
+            // A copy, or the reply would keep the whole request in memory.
+            let name = StrBytes::from_string(topic.name.as_str().to_owned()).into();
+            (
+                TopicProduceResponse::default()
+                    .with_name(name)
+                    .with_topic_id(topic.topic_id),
+                topic.partition_data.len(),
+            )
+        });
+        let wants_reply = request.acks != 0;
+        let producing = Rc::new(Self {
+            head,
+            wants_reply,
+            topics: topics.collect(),
+            partitions: RefCell::new(partitions),
+            unanswered_cores: Cell::new(shares.0.len()),
+            connection: waker.clone(),
+        });
+        for Share {
+            core: owner,
+            places,
+            items,
+        } in shares.0
+        {
+            let producing = producing.clone();
+            core.ask(
+                owner,
+                move |core, answer| core.shard.append(items, wants_reply, now, answer),
+                move |results| producing.record(&places, results),
+            );
+        }
+        producing
+    }
+
+    fn record(&self, places: &[usize], results: Vec<AppendResult>) {
+        let mut partitions = self.partitions.borrow_mut();
+        for (place, result) in places.iter().zip(results) {
+            let response = &mut partitions[*place];
+            match result {
+                Ok(appended) => {
+                    response.base_offset = appended.base_offset.0;
+                    response.log_start_offset = appended.log_start_offset.0;
+                    if response.log_append_time_ms >= 0 {
+                        response.log_append_time_ms = appended.max_timestamp.0;
+                    }
+                }
+                Err(error) => {
+                    (response.error_code, response.log_append_time_ms) = (error.code(), -1)
+                }
+            }
+        }
+        self.unanswered_cores.update(|count| count - 1);
+        if self.is_done() {
+            self.connection.wake_by_ref();
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.unanswered_cores.get() == 0
+    }
+
+    pub fn reply(&self, out: &mut BytesMut) -> Result<(), Close> {
+        let mut partitions = self.partitions.take();
+        if !self.wants_reply {
+            // A closed connection is the only way to tell such a producer to refresh its metadata.
+            return match partitions
+                .iter()
+                .find(|partition| partition.error_code != 0)
+            {
+                Some(failed) => Err(Close::because(format!(
+                    "error {} at acks=0",
+                    failed.error_code
+                ))),
+                None => Ok(()),
+            };
+        }
+        let mut response = ProduceResponse::default();
+        for (topic, count) in self.topics.iter().rev() {
+            let own = match partitions.len() - count {
+                0 => std::mem::take(&mut partitions),
+                first => partitions.split_off(first),
+            };
+            response
+                .responses
+                .push(topic.clone().with_partition_responses(own));
+        }
+        response.responses.reverse();
+        Ok(encode_response(
+            out,
+            self.head.correlation_id,
+            self.head.version,
+            &response,
+        )?)
+    }
+}
+
+fn explain(response: &mut PartitionProduceResponse, error: CheckError) {
+    let CheckError::Refused {
+        code,
+        message,
+        records,
+    } = error
+    else {
+        unreachable!("the request is checked again with more allowance");
+    };
+    response.error_code = code.code();
+    response.error_message = message.map(StrBytes::from_string);
+    let record = |(index, message)| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(Some(StrBytes::from_string(message)))
+    };
+    response.record_errors = records.into_iter().map(record).collect();
+}

@@ -1,0 +1,201 @@
+//! Cuts a connection's bytes into request frames, within the memory budget.
+//!
+//! Small requests are read many at a time into a buffer that the core's connections share, so an
+//! idle connection holds none. A larger one gets a buffer of its own, which the tail then keeps.
+
+use std::time::Instant;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::ApiKey;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::runtime::{Budget, Buffer, Socket};
+use crate::server::api::Close;
+use crate::server::core::Core;
+use crate::wire::frame::LENGTH_BYTES;
+
+/// A frame's length and API key: enough to decide whether it may have memory.
+const HEAD_BYTES: usize = LENGTH_BYTES + 2;
+const MIN_FRAME_BYTES: usize = 8;
+const SMALL_FRAME_BYTES: usize = 16 << 10;
+const HUGE_FRAME_BYTES: usize = 2 << 20;
+const SHARED_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 64 << 10;
+/// After a large frame the next is likely large too, and what is read of it here is copied.
+const CAUTIOUS_READ_BYTES: usize = 1 << 10;
+
+#[derive(Default)]
+pub struct ReceiveBuffer(Option<Buffer>);
+
+impl ReceiveBuffer {
+    fn with_room(&mut self, bytes: usize, budget: &'static Budget) -> &mut Buffer {
+        let buffer = self.0.get_or_insert_with(|| budget.allocate(SHARED_BYTES));
+        buffer.reclaim();
+        if buffer.room() < bytes {
+            *buffer = budget.allocate(SHARED_BYTES);
+        }
+        buffer
+    }
+}
+
+pub enum Received {
+    /// Without its length.
+    Frame(Bytes),
+    /// Until the socket is readable again.
+    Nothing,
+    /// The next frame needs this many bytes.
+    NoMemory(usize),
+}
+
+struct Filling {
+    buffer: Buffer,
+    /// With the length.
+    frame_bytes: usize,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+#[derive(Default)]
+pub struct Frames {
+    /// Received and not yet handed out.
+    input: Bytes,
+    /// Whether `input` lies in a buffer that it should not keep alive alone.
+    input_is_borrowed: bool,
+    filling: Option<Filling>,
+    /// When the frame that is being filled got its memory.
+    begun: Option<Instant>,
+    last_was_large: bool,
+}
+
+impl Frames {
+    pub fn begun(&self) -> Option<Instant> {
+        self.begun
+    }
+
+    pub fn next(&mut self, socket: &Socket, core: &Core, now: Instant) -> Result<Received, Close> {
+        let budget = core.broker.budget;
+        loop {
+            if let Some(filling) = &mut self.filling {
+                while filling.buffer.filled().len() < filling.frame_bytes {
+                    if !socket.is_readable() {
+                        return Ok(Received::Nothing);
+                    }
+                    let room = filling.buffer.room();
+                    socket.receive(&mut filling.buffer, room)?;
+                }
+                self.input = self
+                    .filling
+                    .take()
+                    .expect("it is there")
+                    .buffer
+                    .into_bytes();
+                (self.begun, self.input_is_borrowed) = (None, true);
+            }
+            let frame_bytes = self.frame_bytes(core)?;
+            if let Some(size) = frame_bytes.filter(|size| *size <= self.input.len()) {
+                self.last_was_large = size > SMALL_FRAME_BYTES;
+                let mut frame = self.input.split_to(size);
+                frame.advance(LENGTH_BYTES);
+                if self.input.is_empty() {
+                    self.input = Bytes::new();
+                }
+                return Ok(Received::Frame(frame));
+            }
+            let is_spent = !budget.has_room(0);
+            match frame_bytes.filter(|_| self.input.len() >= HEAD_BYTES) {
+                Some(size) if size > SMALL_FRAME_BYTES || is_spent => {
+                    if !self.reserve(size, core, now) {
+                        return Ok(Received::NoMemory(size));
+                    }
+                }
+                _ if !socket.is_readable() => return Ok(Received::Nothing),
+                _ if is_spent => {
+                    self.receive_shared(socket, core, HEAD_BYTES - self.input.len())?
+                }
+                _ if self.last_was_large && self.input.is_empty() => {
+                    self.receive_shared(socket, core, CAUTIOUS_READ_BYTES)?;
+                }
+                _ => self.receive_shared(socket, core, READ_BYTES)?,
+            }
+        }
+    }
+
+    /// The size of the frame that `input` starts with, once its length has arrived.
+    fn frame_bytes(&self, core: &Core) -> Result<Option<usize>, Close> {
+        let Some(length) = self
+            .input
+            .first_chunk()
+            .map(|length| u32::from_be_bytes(*length) as usize)
+        else {
+            return Ok(None);
+        };
+        let limit = core
+            .broker
+            .config
+            .socket_request_max_bytes
+            .min(core.broker.budget.limit() / 2 - HEAD_BYTES);
+        if !(MIN_FRAME_BYTES..=limit).contains(&length) {
+            return Err(Close::because(format!(
+                "a request of {length} bytes is outside {MIN_FRAME_BYTES} to {limit}"
+            )));
+        }
+        Ok(Some(LENGTH_BYTES + length))
+    }
+
+    fn reserve(&mut self, frame_bytes: usize, core: &Core, now: Instant) -> bool {
+        let budget = core.broker.budget;
+        // Heartbeats and fetches go on when producers have spent the budget.
+        let is_produce =
+            self.input[LENGTH_BYTES..HEAD_BYTES] == (ApiKey::Produce as i16).to_be_bytes();
+        if (is_produce || frame_bytes > SMALL_FRAME_BYTES) && !budget.has_room(frame_bytes) {
+            return false;
+        }
+        let kib = (frame_bytes > HUGE_FRAME_BYTES).then_some((frame_bytes >> 10) as u32);
+        let Ok(_permit) = kib
+            .map(|kib| core.broker.huge_frames.clone().try_acquire_many_owned(kib))
+            .transpose()
+        else {
+            return false;
+        };
+        // The next frame's head comes with the same call.
+        let mut buffer = budget.allocate(frame_bytes + HEAD_BYTES);
+        buffer.extend(&std::mem::take(&mut self.input));
+        self.filling = Some(Filling {
+            buffer,
+            frame_bytes,
+            _permit,
+        });
+        self.begun = Some(now);
+        true
+    }
+
+    fn receive_shared(&mut self, socket: &Socket, core: &Core, limit: usize) -> Result<(), Close> {
+        let mut shared = core.receive_buffer.borrow_mut();
+        let buffer = shared.with_room(
+            self.input.len() + limit.min(READ_BYTES / 2),
+            core.broker.budget,
+        );
+        let start = buffer.filled().len();
+        buffer.extend(&self.input);
+        if socket.receive(buffer, limit.min(buffer.room()))? > 0 {
+            self.input = buffer.share(start..buffer.filled().len());
+            self.input_is_borrowed = true;
+        }
+        Ok(())
+    }
+
+    /// `frame`, in memory that holds nothing else.
+    pub fn own(&self, frame: Bytes, core: &Core) -> Bytes {
+        if frame.len() > READ_BYTES {
+            frame
+        } else {
+            core.broker.budget.copy(&frame).into_bytes()
+        }
+    }
+
+    /// Called before the connection waits.
+    pub fn rest(&mut self, core: &Core) {
+        if std::mem::take(&mut self.input_is_borrowed) && !self.input.is_empty() {
+            self.input = core.broker.budget.copy(&self.input).into_bytes();
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Moves a connection to the core that owns most of its traffic.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::net::{IpAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::frames::Frames;
+use super::{Client, Connection};
+use crate::runtime::{Alarm, Output, Socket, spawn};
+use crate::server::core::{Core, Seat};
+use crate::types::CoreId;
+
+/// A verdict needs this many requests, over this much time.
+const MIN_REQUESTS: u32 = 32;
+const MIN_SPAN: Duration = Duration::from_millis(100);
+/// After a move, the next verdict takes longer.
+const SETTLING: Duration = Duration::from_secs(1);
+
+/// Which cores a connection's recent record bytes belonged to.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    /// By core.
+    bytes: Vec<usize>,
+    requests: u32,
+    /// `None` before the first verdict, which comes as early as it can.
+    next_verdict: Option<Instant>,
+}
+
+impl Traffic {
+    pub fn count_request(&mut self) {
+        self.requests += 1;
+    }
+
+    pub fn count_bytes(&mut self, core: &Core, owner: CoreId, bytes: usize) {
+        self.bytes.resize(core.broker.peers.len(), 0);
+        self.bytes[owner.index()] += bytes;
+        match owner == core.id {
+            true => core.counters.local_bytes.add(bytes),
+            false => core.counters.forwarded_bytes.add(bytes),
+        }
+    }
+
+    /// A seat on the core that the connection should move to.
+    pub(super) fn destination(&mut self, core: &Core, now: Instant) -> Option<Seat> {
+        if self.requests < MIN_REQUESTS || self.next_verdict.is_some_and(|at| now < at) {
+            return None;
+        }
+        let broker = &core.broker;
+        let has_room = |to: &CoreId| {
+            let connections = broker.peers[to.index()].connections();
+            has_room(connections, broker.connections(), broker.peers.len())
+        };
+        let to = favourite(&self.bytes)
+            .filter(|to| broker.config.handoff_enable && *to != core.id)
+            .filter(has_room);
+        self.bytes.fill(0);
+        self.requests = 0;
+        self.next_verdict = Some(now + if to.is_some() { SETTLING } else { MIN_SPAN });
+        to.map(|to| Seat::take(broker, to))
+    }
+}
+
+/// The core with three quarters of the bytes. A mere majority would have connections go to and fro.
+fn favourite(bytes: &[usize]) -> Option<CoreId> {
+    let total: usize = bytes.iter().sum();
+    bytes
+        .iter()
+        .position(|share| *share > 0 && share * 4 >= total * 3)
+        .map(|index| CoreId(index as u16))
+}
+
+/// The clients of one hot partition must not all end up on its core: the others would idle
+/// while it does their socket work too.
+fn has_room(connections: usize, in_all: usize, cores: usize) -> bool {
+    connections < 4 + in_all * 5 / 4 / cores
+}
+
+/// A connection between cores: nothing is under way, and no ring knows of it.
+pub struct Traveller {
+    stream: TcpStream,
+    client: Client,
+    frames: Frames,
+}
+
+impl Traveller {
+    pub fn new(stream: TcpStream, listener: Arc<str>, host: IpAddr) -> Self {
+        let client = Client {
+            listener,
+            host,
+            fetch_session: RefCell::default(),
+            traffic: RefCell::default(),
+        };
+        Self {
+            stream,
+            client,
+            frames: Frames::default(),
+        }
+    }
+
+    pub fn go(self, from: &Rc<Core>, seat: Seat) {
+        from.tell(seat.core, move |core| match Socket::new(self.stream) {
+            Err(error) => tracing::warn!("cannot serve a connection: {error}"),
+            Ok(socket) => {
+                let connection = Connection {
+                    core: core.clone(),
+                    client: Rc::new(self.client),
+                    socket,
+                    frames: self.frames,
+                    output: Output::default(),
+                    producing: VecDeque::new(),
+                    next: None,
+                    closing: false,
+                    destination: None,
+                    last_progress: Instant::now(),
+                    alarm: Alarm::default(),
+                };
+                spawn(connection.run(seat));
+            }
+        });
+    }
+}
+
+impl Connection {
+    pub(super) fn depart(self) {
+        let Self {
+            core,
+            client,
+            socket,
+            frames,
+            destination,
+            ..
+        } = self;
+        let client = Rc::into_inner(client).expect("no request is under way");
+        core.counters.handoffs.add(1);
+        Traveller {
+            stream: socket.into_stream(),
+            client,
+            frames,
+        }
+        .go(&core, destination.expect("it is moving"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clear_majority_attracts_a_connection() {
+        assert_eq!(favourite(&[10, 90]), Some(CoreId(1)));
+        assert_eq!(favourite(&[40, 60]), None);
+        assert_eq!(favourite(&[0, 0]), None);
+    }
+
+    #[test]
+    fn a_core_takes_no_more_than_somewhat_over_its_share() {
+        assert!(has_room(3, 4, 32));
+        assert!(has_room(60, 100, 2));
+        assert!(!has_room(66, 100, 2));
+    }
+}

@@ -1,0 +1,239 @@
+//! One client connection: starts its requests in order, and answers them in order.
+
+mod frames;
+mod handoff;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+
+pub use frames::ReceiveBuffer;
+pub use handoff::{Traffic, Traveller};
+
+use self::frames::{Frames, Received};
+use super::api::{self, Call, Close, FetchSession, Producing, Running, Started};
+use super::core::{Core, MEMORY_RETRY, Seat};
+use crate::runtime::{Alarm, Output, Socket, wake_next_turn};
+use crate::wire::frame::RequestHead;
+
+/// Produce requests that one connection may have under way.
+const MAX_PRODUCING: usize = 128;
+/// After this much work, counted in bytes, other connections get their turn.
+const WORK_PER_TURN: usize = 2 << 20;
+const WORK_PER_REQUEST: usize = 16 << 10;
+/// How long a reader may take nothing while memory is short.
+const STALLED_READER: Duration = Duration::from_secs(5);
+
+/// What requests know of their connection. It moves with the connection.
+pub struct Client {
+    pub listener: Arc<str>,
+    pub host: IpAddr,
+    pub fetch_session: RefCell<Option<FetchSession>>,
+    pub traffic: RefCell<Traffic>,
+}
+
+struct Connection {
+    core: Rc<Core>,
+    client: Rc<Client>,
+    socket: Socket,
+    frames: Frames,
+    output: Output,
+    /// Oldest first. Consecutive Produce requests overlap.
+    producing: VecDeque<Rc<Producing>>,
+    /// Any other request waits for the replies before it, and those after it wait for its own.
+    next: Option<Running>,
+    /// No more requests will start. The connection closes when the replies so far have gone.
+    closing: bool,
+    /// Where the connection moves once nothing is under way.
+    destination: Option<Seat>,
+    last_progress: Instant,
+    alarm: Alarm,
+}
+
+enum End {
+    Close,
+    Move,
+}
+
+impl Connection {
+    async fn run(mut self, seat: Seat) {
+        let end = poll_fn(|cx| self.poll(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
+        drop(seat);
+        if let End::Move = end {
+            self.depart();
+        }
+    }
+
+    /// Does all that can be done now, and arranges to be woken for the rest.
+    fn poll(&mut self, cx: &mut Context) -> Result<(), End> {
+        let now = Instant::now();
+        self.socket.listen(cx.waker());
+        let mut work = 0;
+        let mut wants_memory = false;
+        loop {
+            let before = work;
+            self.collect_replies(cx, &mut work);
+            self.send(now, &mut work)?;
+            while work < WORK_PER_TURN && self.may_start(cx) {
+                match self.frames.next(&self.socket, &self.core, now) {
+                    Ok(Received::Frame(frame)) => self.start(frame, cx, &mut work),
+                    Ok(Received::Nothing) => break,
+                    Ok(Received::NoMemory(wanted)) => {
+                        self.core.ask_for_memory(wanted, now);
+                        wants_memory = true;
+                        break;
+                    }
+                    Err(close) => self.close_for(close),
+                }
+                self.last_progress = now;
+            }
+            if work == before {
+                break;
+            } else if work >= WORK_PER_TURN {
+                wake_next_turn(cx.waker());
+                break;
+            }
+        }
+        self.frames.rest(&self.core);
+        self.check_end()?;
+        if wants_memory {
+            self.alarm.is_due(now + MEMORY_RETRY, now, cx.waker());
+        }
+        self.check_deadlines(now, cx)
+    }
+
+    fn may_start(&mut self, cx: &Context) -> bool {
+        if self.destination.is_none() && !self.closing {
+            self.destination = self
+                .client
+                .traffic
+                .borrow_mut()
+                .destination(&self.core, self.last_progress);
+        }
+        !(self.closing || self.core.stopping.get() || self.destination.is_some())
+            && self.next.is_none()
+            && self.producing.len() < MAX_PRODUCING
+            && self.output.is_empty()
+            && self.core.questions.has_room(cx.waker())
+    }
+
+    fn start(&mut self, frame: Bytes, cx: &Context, work: &mut usize) {
+        *work += WORK_PER_REQUEST + frame.len();
+        let Some(head) = RequestHead::peek(&frame) else {
+            return self.close_for(Close::because("a request is shorter than its header"));
+        };
+        let is_produce = head.api_key == ApiKey::Produce as i16;
+        // Other requests may last, and must not keep the buffer that the core's connections share.
+        let frame = if is_produce {
+            frame
+        } else {
+            self.frames.own(frame, &self.core)
+        };
+        match api::start(Call {
+            core: &self.core,
+            client: &self.client,
+            waker: cx.waker(),
+            head,
+            frame,
+        }) {
+            Ok(Started::Produce(producing, extra_work)) => {
+                *work += extra_work;
+                self.producing.push_back(producing);
+            }
+            Ok(Started::Other(running)) => self.next = Some(running),
+            Err(close) => self.close_for(close),
+        }
+    }
+
+    fn close_for(&mut self, close: Close) {
+        if let Some(reason) = close.reason() {
+            tracing::debug!(
+                "closing a connection from {}: {}",
+                self.client.host,
+                reason.escape_debug()
+            );
+        }
+        self.closing = true;
+        self.destination = None;
+    }
+
+    fn collect_replies(&mut self, cx: &mut Context, work: &mut usize) {
+        while let Some(done) = self.producing.pop_front_if(|oldest| oldest.is_done()) {
+            *work += 1;
+            if let Err(close) = done.reply(self.output.end()) {
+                self.close_for(close);
+                self.producing.clear();
+                self.next = None;
+            }
+        }
+        if self.producing.is_empty()
+            && let Some(running) = &mut self.next
+            && let Poll::Ready(reply) = running.reply.as_mut().poll(cx)
+        {
+            *work += 1;
+            self.next = None;
+            match reply {
+                Ok(reply) => self.output.append(reply),
+                Err(close) => self.close_for(close),
+            }
+        }
+    }
+
+    fn send(&mut self, now: Instant, work: &mut usize) -> Result<(), End> {
+        while !self.output.is_empty() && *work < WORK_PER_TURN {
+            match self.socket.send(&mut self.output).map_err(|_| End::Close)? {
+                0 => break,
+                sent => *work += sent,
+            }
+            self.last_progress = now;
+            self.core
+                .counters
+                .sendfile_bytes
+                .add(self.output.take_sent_from_files());
+        }
+        Ok(())
+    }
+
+    fn check_end(&self) -> Result<(), End> {
+        let is_quiet = self.producing.is_empty() && self.output.is_empty();
+        match &self.next {
+            // Dropping the request cancels it on every core.
+            Some(running) if is_quiet && running.may_park && self.socket.is_hung_up() => {
+                Err(End::Close)
+            }
+            None if is_quiet && self.closing => Err(End::Close),
+            None if is_quiet && self.destination.is_some() => Err(End::Move),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_deadlines(&mut self, now: Instant, cx: &Context) -> Result<(), End> {
+        let config = &self.core.broker.config;
+        let mut is_due = |since: Instant, span| {
+            since
+                .checked_add(span)
+                .is_some_and(|deadline| self.alarm.is_due(deadline, now, cx.waker()))
+        };
+        let is_waiting = self.next.is_some() || !self.producing.is_empty();
+        let mut expired = self
+            .frames
+            .begun()
+            .is_some_and(|since| is_due(since, config.request_timeout));
+        if !self.output.is_empty() && is_due(self.last_progress, STALLED_READER) {
+            expired |= self.core.broker.budget.is_tight();
+            is_due(now, STALLED_READER);
+        }
+        if !is_waiting || !self.output.is_empty() {
+            expired |= is_due(self.last_progress, config.connections_max_idle);
+        }
+        if expired { Err(End::Close) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,136 @@
+//! What lives on one core, and what all cores know of each other.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Semaphore;
+
+use super::api::ParkedFetches;
+use super::connection::ReceiveBuffer;
+use super::messages::{Message, Questions};
+use crate::cluster::Controller;
+use crate::config::BrokerConfig;
+use crate::runtime::{Budget, Mailbox};
+use crate::shard::Shard;
+use crate::telemetry::Counters;
+use crate::types::{CoreId, PartitionKey};
+use crate::wire::check::Checker;
+
+/// How often connections that wait for memory look again, and ask the cores to free some.
+pub const MEMORY_RETRY: Duration = Duration::from_millis(2);
+
+/// The same for every core.
+pub struct Broker {
+    /// As the broker was started.
+    pub config: Arc<BrokerConfig>,
+    pub controller: Controller,
+    pub budget: &'static Budget,
+    pub peers: Vec<Peer>,
+    pub max_connections: usize,
+    pub fetch_session_slots: Arc<Semaphore>,
+    /// In KiB. Very large frames share half of the budget, so that they never starve the rest.
+    pub huge_frames: Arc<Semaphore>,
+}
+
+/// A core, as the others see it.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Peer {
+    pub mailbox: Mailbox<Message>,
+    pub counters: Arc<Counters>,
+    connections: AtomicUsize,
+}
+
+impl Peer {
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
+    }
+}
+
+/// Counts a connection towards a core for as long as it lives.
+pub struct Seat {
+    broker: Arc<Broker>,
+    pub core: CoreId,
+}
+
+impl Seat {
+    pub fn take(broker: &Arc<Broker>, core: CoreId) -> Self {
+        broker.peers[core.index()]
+            .connections
+            .fetch_add(1, Ordering::Relaxed);
+        Self {
+            broker: broker.clone(),
+            core,
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.broker.peers[self.core.index()]
+            .connections
+            .fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Broker {
+    pub fn core_ids(&self) -> impl Iterator<Item = CoreId> + use<> {
+        (0..self.peers.len() as u16).map(CoreId)
+    }
+
+    pub fn connections(&self) -> usize {
+        self.peers.iter().map(Peer::connections).sum()
+    }
+}
+
+pub struct Core {
+    pub id: CoreId,
+    pub broker: Arc<Broker>,
+    pub shard: Rc<Shard>,
+    pub counters: Arc<Counters>,
+    pub checker: RefCell<Checker>,
+    pub receive_buffer: RefCell<ReceiveBuffer>,
+    pub parked_fetches: ParkedFetches,
+    pub(super) questions: Questions,
+    /// No request starts any more.
+    pub stopping: Cell<bool>,
+    memory_last_asked: Cell<Option<Instant>>,
+}
+
+impl Core {
+    pub fn new(id: CoreId, broker: Arc<Broker>, shard: Rc<Shard>) -> Rc<Self> {
+        Rc::new(Self {
+            id,
+            counters: broker.peers[id.index()].counters.clone(),
+            broker,
+            shard,
+            checker: RefCell::default(),
+            receive_buffer: RefCell::default(),
+            parked_fetches: ParkedFetches::default(),
+            questions: Questions::default(),
+            stopping: Cell::new(false),
+            memory_last_asked: Cell::new(None),
+        })
+    }
+
+    pub fn owner(&self, key: PartitionKey) -> CoreId {
+        key.owner(self.broker.peers.len())
+    }
+
+    /// Any core's cache may be what fills the budget.
+    pub fn ask_for_memory(self: &Rc<Self>, wanted: usize, now: Instant) {
+        if self
+            .memory_last_asked
+            .get()
+            .is_none_or(|asked| now >= asked + MEMORY_RETRY)
+        {
+            self.memory_last_asked.set(Some(now));
+            for id in self.broker.core_ids() {
+                self.tell(id, move |core| core.shard.relieve_memory(wanted));
+            }
+        }
+    }
+}

@@ -1,0 +1,348 @@
+//! The broker's life on the control thread: start, signals, stop.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use foldhash::HashMap;
+use futures_lite::FutureExt;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Semaphore, mpsc};
+use uuid::Uuid;
+
+use super::core::{Broker, Core, Peer};
+use super::listen::{self, Bound};
+use super::resources::Resources;
+use crate::cluster::{Controller, Image};
+use crate::config::{BrokerConfig, Durability};
+use crate::runtime::{self, Budget, Control, CoreOptions, LinuxFiles, Pulse, RingDisk};
+use crate::shard::{Catalog, RecoveredLogs, Shard};
+use crate::storage::{
+    self, Boot, DataDirectories, Layout, Store, StoreOptions, partition_directory_name,
+};
+use crate::telemetry::Counters;
+use crate::types::{CoreId, PartitionId, PartitionKey, Timestamp};
+
+/// Serves until SIGTERM or SIGINT. The process must exit afterwards: the cores still run.
+pub fn serve(mut config: BrokerConfig) -> anyhow::Result<()> {
+    let resources = Resources::survey(&config)?;
+    let listeners = listen::bind(&mut config)?;
+    let files = Arc::new(LinuxFiles::new(resources.descriptors_for_replies())?);
+    let directories = DataDirectories::lock(&*files, &config.log_dirs, config.node_id)?;
+    let control = Control::new(resources.housekeeping_cpus.clone(), resources.cpus.len())?;
+    let mut life = Life {
+        config: Arc::new(config),
+        resources,
+        files,
+        directories,
+    };
+    let result = control.run(life.run(&control, listeners));
+    // The cores may still use the blocking threads, and the locks must outlast every write.
+    std::mem::forget((control, life));
+    result
+}
+
+struct Life {
+    config: Arc<BrokerConfig>,
+    resources: Resources,
+    files: Arc<LinuxFiles>,
+    directories: DataDirectories,
+}
+
+/// What a core starts from.
+struct CorePlan {
+    id: CoreId,
+    broker: Arc<Broker>,
+    files: Arc<LinuxFiles>,
+    stores: Vec<(Layout, Boot, StoreOptions)>,
+    catalog: Catalog,
+    logs: RecoveredLogs,
+}
+
+impl Life {
+    async fn run(&mut self, control: &Control, listeners: Vec<Bound>) -> anyhow::Result<()> {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut report = signal(SignalKind::user_defined1())?;
+        let broker = self.broker(self.open_metadata().await?);
+        let image = subscribe(&broker);
+        let plans = self.recover(&broker, image)?;
+
+        let (fail, mut failures) = mpsc::unbounded_channel();
+        let pulses = self.start_cores(control, plans, &fail)?;
+        tokio::spawn(runtime::watch(pulses.clone()));
+        let serve = async {
+            broker.on_every_core(async |_| {}).await;
+            self.open_doors(&broker, listeners, fail);
+            loop {
+                tokio::select! {
+                    _ = terminate.recv() => break,
+                    _ = interrupt.recv() => break,
+                    _ = report.recv() => report_counters(&broker, &pulses),
+                    () = broker.controller.stopped() => bail!("the metadata can no longer be written"),
+                }
+            }
+            broker
+                .on_every_core(async |core| core.stopping.set(true))
+                .await;
+            broker.controller.shutdown().await;
+            broker
+                .on_every_core(async |core| core.shard.close().await)
+                .await;
+            tracing::info!("stopped");
+            Ok(())
+        };
+        let failure = async {
+            Err(failures
+                .recv()
+                .await
+                .map_or(anyhow!("a core has ended"), Into::into))
+        };
+        serve.or(failure).await
+    }
+
+    async fn open_metadata(&self) -> anyhow::Result<Controller> {
+        let path = Layout {
+            root: self.config.metadata_log_dir.clone(),
+        }
+        .metadata();
+        if !self.directories.are_new() && !Controller::exists(&path) {
+            bail!(
+                "{} is missing, and without it the stored partitions belong to no topic; restore it, or set \
+                 metadata.log.dir to the directory that holds it",
+                path.display()
+            );
+        }
+        Ok(Controller::open(self.config.clone(), path).await?)
+    }
+
+    fn broker(&self, controller: Controller) -> Arc<Broker> {
+        let slots = self.config.max_incremental_fetch_session_cache_slots;
+        Arc::new(Broker {
+            config: self.config.clone(),
+            controller,
+            budget: Budget::new(self.resources.memory_bytes),
+            peers: self
+                .resources
+                .cpus
+                .iter()
+                .map(|_| Peer::default())
+                .collect(),
+            max_connections: self.resources.max_connections(),
+            fetch_session_slots: Arc::new(Semaphore::new(slots)),
+            huge_frames: Arc::new(Semaphore::new(self.resources.memory_bytes >> 11)),
+        })
+    }
+
+    /// Recovers every data directory, and deals what it holds to the cores.
+    fn recover(
+        &mut self,
+        broker: &Arc<Broker>,
+        image: Arc<Image>,
+    ) -> anyhow::Result<Vec<CorePlan>> {
+        self.directories.check_cluster(&image.cluster_id)?;
+        let cores = broker.peers.len();
+        let names = directory_names(&image);
+        let mut stores = Vec::new();
+        let mut logs = vec![RecoveredLogs::default(); cores];
+        for (number, root) in self.config.log_dirs.iter().enumerate() {
+            let layout = Layout { root: root.clone() };
+            let directory = (&layout, self.directories.is_new(&layout));
+            let salt = Uuid::new_v4().as_fields().0;
+            let recovered = storage::recover(
+                &*self.files,
+                directory,
+                &names,
+                (cores as u16, salt),
+                Timestamp::now(),
+            )
+            .with_context(|| format!("cannot recover {}", root.display()))?;
+            for (key, log) in recovered.logs {
+                if let Some((other, _)) = logs[key.owner(cores).index()].insert(key, (number, log))
+                {
+                    let other = self.config.log_dirs[other].display();
+                    bail!(
+                        "{} is in both {other} and {}; remove one",
+                        names[&key],
+                        root.display()
+                    );
+                }
+            }
+            stores.push((
+                layout,
+                recovered.boot,
+                self.resources.store_options(&self.config, root)?,
+            ));
+        }
+        if self.directories.are_new() {
+            tracing::info!(
+                "the data directories are empty: starting as a new node of cluster {}",
+                image.cluster_id
+            );
+        }
+        self.directories.claim(&*self.files, &image.cluster_id)?;
+        let catalog = Catalog::new(image, self.config.clone());
+        let plan = |(id, logs)| CorePlan {
+            id,
+            broker: broker.clone(),
+            files: self.files.clone(),
+            stores: stores.clone(),
+            catalog: catalog.clone(),
+            logs,
+        };
+        Ok(broker.core_ids().zip(logs).map(plan).collect())
+    }
+
+    fn start_cores(
+        &self,
+        control: &Control,
+        plans: Vec<CorePlan>,
+        fail: &mpsc::UnboundedSender<io::Error>,
+    ) -> io::Result<Vec<Arc<Pulse>>> {
+        let start = |(plan, cpu): (CorePlan, &usize)| {
+            let options = CoreOptions {
+                busy_poll: self.config.busy_poll,
+                ..CoreOptions::on_cpu(*cpu)
+            };
+            let fail = fail.clone();
+            let main = async move || {
+                let _ = fail.send(plan.run().await);
+                std::future::pending::<()>().await;
+            };
+            runtime::start_core(control, options, main)
+        };
+        plans
+            .into_iter()
+            .zip(&self.resources.cpus)
+            .map(start)
+            .collect()
+    }
+
+    fn open_doors(
+        &self,
+        broker: &Broker,
+        listeners: Vec<Bound>,
+        fail: mpsc::UnboundedSender<io::Error>,
+    ) {
+        let Self {
+            config, resources, ..
+        } = self;
+        let durability = match config.durability {
+            Durability::PowerLoss => "acknowledged records survive power loss",
+            Durability::ProcessCrash => {
+                "acknowledged records survive a crash of the process, not power loss"
+            }
+        };
+        tracing::info!(
+            "corelog {}, node {}: cores on CPUs {:?}, {} MiB of memory, data in {:?}; {durability}",
+            env!("CARGO_PKG_VERSION"),
+            config.node_id,
+            resources.cpus,
+            resources.memory_bytes >> 20,
+            config.log_dirs,
+        );
+        for listener in listeners {
+            tracing::info!("{} listening on {}", listener.name, listener.address);
+            let fail = fail.clone();
+            broker.peers[0].mailbox.send(Box::new(move |core| {
+                let accepting = listen::accept(core.clone(), listener);
+                runtime::spawn(
+                    async move { drop(accepting.await.map_err(|error| fail.send(error))) },
+                );
+            }));
+        }
+    }
+}
+
+impl CorePlan {
+    /// Runs the core until its storage fails.
+    async fn run(self) -> io::Error {
+        let Self {
+            id,
+            broker,
+            files,
+            stores,
+            catalog,
+            logs,
+        } = self;
+        let peer = &broker.peers[id.index()];
+        let disk = Rc::new(RingDisk(files));
+        let mut opened = Vec::new();
+        for (layout, boot, options) in stores {
+            match Store::open(
+                disk.clone(),
+                (layout, id, boot),
+                options,
+                broker.budget,
+                peer.counters.clone(),
+            )
+            .await
+            {
+                Ok(store) => opened.push(store),
+                Err(error) => return error,
+            }
+        }
+        let shard = Shard::open(
+            (id, broker.peers.len()),
+            opened,
+            catalog,
+            logs,
+            peer.counters.clone(),
+        )
+        .await;
+        let core = Core::new(id, broker.clone(), shard.clone());
+        runtime::spawn(async move {
+            core.broker.peers[id.index()]
+                .mailbox
+                .serve(|message| message(&core))
+                .await
+        });
+        let error = shard.run().await;
+        io::Error::new(
+            error.kind(),
+            format!("{error}; stopping, and the next start recovers every acknowledged record"),
+        )
+    }
+}
+
+/// Has every change of the metadata applied on every core. Returns the image before the first.
+fn subscribe(broker: &Arc<Broker>) -> Arc<Image> {
+    let cores = broker.clone();
+    broker.controller.subscribe(Box::new(move |image, delta| {
+        let cores = cores.clone();
+        Box::pin(async move {
+            cores
+                .on_every_core(async move |core| core.shard.apply(image, &delta).await)
+                .await
+        })
+    }))
+}
+
+fn directory_names(image: &Image) -> HashMap<PartitionKey, String> {
+    let partitions = image.topics().flat_map(|topic| {
+        (0..topic.partitions.len() as i32)
+            .map(PartitionId)
+            .map(|partition| {
+                (
+                    PartitionKey {
+                        topic: topic.id,
+                        partition,
+                    },
+                    partition_directory_name(&topic.name, partition),
+                )
+            })
+    });
+    partitions.collect()
+}
+
+fn report_counters(broker: &Broker, pulses: &[Arc<Pulse>]) {
+    let cores: Vec<_> = broker.peers.iter().map(|peer| &*peer.counters).collect();
+    let mut totals = Counters::totals(&cores);
+    totals.insert(
+        "watchdog_wakeups",
+        pulses.iter().map(|pulse| pulse.rescues.get()).sum(),
+    );
+    totals.insert("memory_bytes", broker.budget.used() as u64);
+    tracing::info!("counters {}", serde_json::json!(totals));
+}

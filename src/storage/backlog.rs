@@ -1,0 +1,349 @@
+//! Reads that need the disk. They are planned on the core and carried out off it.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::index::{MIN_INTERVAL_BYTES, Search, Target};
+use super::layout::{INDEX, SEGMENT, segment_file};
+use super::segment::Segment;
+use super::{Log, LogRef, Records, Store, damage};
+use crate::runtime::disk::{Access, File, FileSystem};
+use crate::runtime::{Budget, Piece};
+use crate::types::{LeaderEpoch, Offset, Timestamp};
+use crate::wire::batch::{BatchHeader, HEADER_BYTES};
+use crate::wire::records::first_at_or_after;
+
+/// Less than this is copied: it is not worth a descriptor and a system call of its own.
+const MIN_SENDFILE_BYTES: u64 = 16 << 10;
+/// Between batches of this size, reading each header alone is cheaper than reading it all.
+const SPARSE_BATCH_BYTES: usize = 8 << 10;
+/// What one fetch may copy into memory on one core.
+const MAX_COPIED_BYTES: usize = 8 << 20;
+
+/// What a thread needs to know to read a segment's file.
+#[derive(Debug)]
+pub struct SegmentView {
+    directory: Arc<Path>,
+    base_offset: Offset,
+    /// The end of what the file has, unless it will never change again.
+    written: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct BacklogRead {
+    pub(super) segment: SegmentView,
+    pub(super) search: Search,
+    pub(super) offset: Offset,
+    /// The end of the last batch to read from the file.
+    pub(super) end: u64,
+    pub(super) limit: usize,
+    pub(super) more_follows: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeMatch {
+    pub offset: Offset,
+    pub timestamp: Timestamp,
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl Log {
+    pub(super) fn view(&self, segment: &Segment) -> SegmentView {
+        SegmentView {
+            directory: self.directory.clone(),
+            base_offset: segment.summary.base_offset,
+            written: (!segment.sealed).then_some(segment.written),
+        }
+    }
+}
+
+/// Carries out reads of one store in order, within `limit` bytes in all. The first batch found
+/// may exceed the limits.
+pub async fn read_backlogs(
+    store: &Store,
+    reads: Vec<BacklogRead>,
+    mut limit: usize,
+) -> Vec<io::Result<Records>> {
+    let (budget, guard) = (store.budget, store.options.read_ahead_bytes * 2);
+    let job = move |files: &dyn FileSystem| {
+        let mut copy_limit = if budget.is_tight() {
+            MAX_COPIED_BYTES / 8
+        } else {
+            MAX_COPIED_BYTES
+        };
+        let mut is_first = true;
+        let read = |mut read: BacklogRead| {
+            read.limit = read.limit.min(limit);
+            if !is_first && read.limit < HEADER_BYTES {
+                return Ok(Records::default());
+            }
+            let mut reader = Reader::new(files, &read.segment, guard);
+            let records = read.run(&mut reader, is_first, &mut copy_limit, budget)?;
+            limit = limit.saturating_sub(records.size);
+            is_first &= records.size == 0;
+            Ok(records)
+        };
+        reads.into_iter().map(read).collect()
+    };
+    store.read_off_core(job).await
+}
+
+impl BacklogRead {
+    fn run(
+        &self,
+        reader: &mut Reader,
+        oversize_first: bool,
+        copy_limit: &mut usize,
+        budget: &'static Budget,
+    ) -> io::Result<Records> {
+        let mut start = reader.search(self.search);
+        let first = loop {
+            if start >= self.end {
+                return Err(damage(
+                    &reader.path,
+                    start,
+                    format!("offset {} is missing", self.offset),
+                ));
+            }
+            let header = reader.header(start)?;
+            if header.last_offset() >= self.offset {
+                break header;
+            }
+            start += header.size() as u64;
+        };
+        let range_within = |limit: usize| {
+            let fits = oversize_first || first.size() <= limit;
+            fits.then(|| start..self.end.min(start + limit.max(first.size()) as u64))
+        };
+        let mut records = Records {
+            more_follows: self.more_follows,
+            ..Records::default()
+        };
+        let Some(range) = range_within(self.limit) else {
+            return Ok(records);
+        };
+        let resident = match range.end - start >= MIN_SENDFILE_BYTES {
+            true => reader.file(range.end)?.make_resident(range.clone())?,
+            false => None,
+        };
+        if let Some(resident) = resident {
+            records.push(Piece::File(resident));
+        } else if let Some(range) = range_within(self.limit.min(*copy_limit)) {
+            let bytes = budget.copy(&reader.read(range)?).into_bytes();
+            *copy_limit = copy_limit.saturating_sub(bytes.len());
+            records.push(Piece::Memory(bytes));
+        }
+        records.first_batch_size = first.size();
+        // A client drops a cut-off batch, so sending much of one is a waste.
+        let end = start + records.size as u64;
+        if matches!(records.pieces[..], [Piece::File(_)]) && end < self.end {
+            let (mut whole, mut next) = (start, first.size());
+            while next >= SPARSE_BATCH_BYTES && whole + next as u64 <= end {
+                whole += next as u64;
+                next = reader.header(whole)?.size();
+            }
+            if next >= SPARSE_BATCH_BYTES {
+                records.limit_to((whole - start) as usize, true);
+            }
+        }
+        Ok(records)
+    }
+}
+
+impl Store {
+    /// The first committed record at or after `target`.
+    pub async fn find_time(
+        &self,
+        log: &LogRef,
+        target: Timestamp,
+    ) -> io::Result<Option<TimeMatch>> {
+        let guard = self.options.read_ahead_bytes * 2;
+        let mut from = Offset(0);
+        loop {
+            let Some((version, next_offset, search)) = log.borrow().plan_time_search(from, target)
+            else {
+                return Ok(None);
+            };
+            let found = self
+                .read_off_core(move |files| search.run(files, guard))
+                .await;
+            let log = log.borrow();
+            if log.standing.deleted {
+                return Ok(None);
+            } else if log.files_version == version {
+                match found? {
+                    Some(found) => return Ok(Some(found)),
+                    None => from = next_offset,
+                }
+            }
+        }
+    }
+}
+
+struct TimeSearch {
+    segment: SegmentView,
+    /// Both bound the start: by the time, and by the first offset that counts.
+    searches: [Search; 2],
+    target: Timestamp,
+    from: Offset,
+    /// The committed bytes that the file does not have yet, and their position.
+    unwritten: (u64, Vec<u8>),
+}
+
+impl Log {
+    fn plan_time_search(
+        &self,
+        from: Offset,
+        target: Timestamp,
+    ) -> Option<(u64, Offset, TimeSearch)> {
+        let from = from.max(self.start_offset);
+        let segment = self.segments.iter().find(|segment| {
+            segment.summary.next_offset > from && segment.summary.max_timestamp >= target
+        })?;
+        let on_disk = segment.readable_on_disk();
+        let mut unwritten = vec![0; (segment.durable - on_disk) as usize];
+        if !unwritten.is_empty() {
+            segment.tail.copy_to(on_disk, &mut unwritten);
+        }
+        let targets = [Target::Time(target), Target::Offset(from)];
+        let search = TimeSearch {
+            segment: self.view(segment),
+            searches: targets.map(|target| segment.summary.index.search(target)),
+            target,
+            from,
+            unwritten: (on_disk, unwritten),
+        };
+        Some((self.files_version, segment.summary.next_offset, search))
+    }
+}
+
+impl TimeSearch {
+    fn run(self, files: &dyn FileSystem, guard: u64) -> io::Result<Option<TimeMatch>> {
+        let mut reader = Reader::new(files, &self.segment, guard);
+        let end = self.unwritten.0 + self.unwritten.1.len() as u64;
+        reader.unwritten = self.unwritten;
+        let mut position = reader
+            .search(self.searches[0])
+            .max(reader.search(self.searches[1]));
+        while position < end {
+            let header = reader.header(position)?;
+            let body = position + HEADER_BYTES as u64..position + header.size() as u64;
+            if header.max_timestamp() >= self.target && header.last_offset() >= self.from {
+                let bytes = reader.read(body.clone())?;
+                if !header.crc_matches(&bytes) {
+                    return Err(damage(&reader.path, position, "a batch fails its checksum"));
+                }
+                if let Some((offset, timestamp)) =
+                    first_at_or_after(&header, &bytes, self.target, self.from)?
+                {
+                    return Ok(Some(TimeMatch {
+                        offset,
+                        timestamp,
+                        leader_epoch: header.leader_epoch(),
+                    }));
+                }
+            }
+            position = body.end;
+        }
+        Ok(None)
+    }
+}
+
+/// Reads one segment, through the page cache only where that can never hold a stale block.
+struct Reader<'a> {
+    files: &'a dyn FileSystem,
+    segment: &'a SegmentView,
+    path: PathBuf,
+    /// Read-ahead from below here cannot reach a block that is yet to be written.
+    cached_end: u64,
+    /// Opened for cached and for direct reads.
+    open: [Option<Box<dyn File>>; 2],
+    /// Bytes read ahead for [`Self::header`], and their position.
+    window: (u64, Vec<u8>),
+    /// What the segment holds past the file, and its position.
+    unwritten: (u64, Vec<u8>),
+    batches_are_small: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(files: &'a dyn FileSystem, segment: &'a SegmentView, guard: u64) -> Self {
+        Self {
+            files,
+            segment,
+            path: segment_file(&segment.directory, segment.base_offset, SEGMENT),
+            cached_end: segment
+                .written
+                .map_or(u64::MAX, |written| written.saturating_sub(guard)),
+            open: [None, None],
+            window: (0, Vec::new()),
+            unwritten: (u64::MAX, Vec::new()),
+            batches_are_small: false,
+        }
+    }
+
+    fn search(&self, search: Search) -> u64 {
+        let SegmentView {
+            directory,
+            base_offset,
+            ..
+        } = self.segment;
+        search.finish(self.files, &segment_file(directory, *base_offset, INDEX))
+    }
+
+    /// The descriptor for a read that ends at `end`.
+    fn file(&mut self, end: u64) -> io::Result<&(dyn File + 'static)> {
+        let direct = end > self.cached_end;
+        let access = if direct {
+            Access::ReadDirect
+        } else {
+            Access::Read
+        };
+        let slot = &mut self.open[usize::from(direct)];
+        let file = slot
+            .take()
+            .map_or_else(|| self.files.open(&self.path, access), Ok)?;
+        Ok(&**slot.insert(file))
+    }
+
+    /// As much of `range` as the segment has.
+    fn read_up_to(&mut self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let stored = range.start..range.end.min(self.unwritten.0);
+        let mut bytes = match stored.is_empty() {
+            true => Vec::new(),
+            false => self.file(stored.end)?.read_range(stored)?,
+        };
+        let (position, unwritten) = &self.unwritten;
+        if range.start + bytes.len() as u64 >= *position {
+            let within = |at: u64| (at.saturating_sub(*position) as usize).min(unwritten.len());
+            bytes.extend_from_slice(&unwritten[within(range.start)..within(range.end)]);
+        }
+        Ok(bytes)
+    }
+
+    fn read(&mut self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let bytes = self.read_up_to(range.clone())?;
+        match range.start + bytes.len() as u64 {
+            end if end < range.end => Err(damage(&self.path, end, "the file ends early")),
+            _ => Ok(bytes),
+        }
+    }
+
+    fn header(&mut self, position: u64) -> io::Result<BatchHeader> {
+        let window_end = self.window.0 + self.window.1.len() as u64;
+        if position < self.window.0 || position + HEADER_BYTES as u64 > window_end {
+            let ahead = if self.batches_are_small {
+                MIN_INTERVAL_BYTES / 2
+            } else {
+                0
+            };
+            let end = position + HEADER_BYTES as u64 + ahead;
+            self.window = (position, self.read_up_to(position..end)?);
+        }
+        let header = BatchHeader::read(&self.window.1[(position - self.window.0) as usize..]);
+        let header = header.ok_or_else(|| damage(&self.path, position, "no batch starts here"))?;
+        self.batches_are_small = header.size() < SPARSE_BATCH_BYTES;
+        Ok(header)
+    }
+}

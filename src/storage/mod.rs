@@ -1,0 +1,43 @@
+//! Partitions on disk: segments, journals, checkpoints and their recovery.
+//!
+//! `docs/storage-format.md` describes the files.
+
+mod backlog;
+mod checkpoint;
+mod commit;
+mod directories;
+pub mod frame;
+pub mod index;
+mod journal;
+mod layout;
+mod log;
+mod records;
+mod recovery;
+mod replay;
+mod retention;
+mod scan;
+mod segment;
+mod settle;
+mod store;
+mod stored;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod write_back;
+
+use std::io;
+use std::path::Path;
+
+pub use backlog::{BacklogRead, TimeMatch, read_backlogs};
+pub use directories::DataDirectories;
+pub use layout::{Layout, partition_directory_name};
+pub use log::{Log, LogRef, LogSnapshot, Read};
+pub use records::Records;
+pub use recovery::{Boot, Recovered, recover};
+pub use store::{Store, StoreOptions};
+
+/// Bytes that were known to be durable are not what was written.
+fn damage(file: &Path, position: u64, what: impl std::fmt::Display) -> io::Error {
+    let message = format!("{} is damaged at byte {position}: {what}", file.display());
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}

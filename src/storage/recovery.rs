@@ -1,0 +1,323 @@
+//! Brings a data directory to a state from which cores can serve, after any kind of stop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint::CoreCheckpoint;
+use super::index::MIN_INTERVAL_BYTES;
+use super::layout::{INDEX, SEGMENT, looks_like_partition, parse_segment_file, segment_file};
+use super::replay::{Mark, replay};
+use super::scan::Scan;
+use super::segment::Summary;
+use super::settle::{Settlement, Unflushed};
+use super::stored::Stored;
+use super::{Layout, LogSnapshot, damage, journal};
+use crate::runtime::disk::{Access, FileSystem, if_exists};
+use crate::types::{CoreId, Offset, PartitionKey, Timestamp};
+
+/// One run of the broker. Journal frames and core checkpoints count only within it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Boot {
+    pub number: u64,
+    pub salt: u32,
+    pub cores: u16,
+}
+
+/// The boot checkpoint. Replacing it ends one boot and begins the next in a single step.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Recovered {
+    pub boot: Boot,
+    pub logs: BTreeMap<PartitionKey, LogSnapshot>,
+}
+
+impl Stored for Recovered {
+    const MAGIC: [u8; 4] = *b"CLCP";
+}
+
+fn missing(path: &Path) -> io::Error {
+    damage(path, 0, "the file is missing")
+}
+
+/// Recovers the directory and readies it for `cores` cores. `partitions` gives the directory name
+/// of every partition that exists, here or elsewhere. `is_new` says that it was never served from.
+pub fn recover(
+    files: &dyn FileSystem,
+    (layout, is_new): (&Layout, bool),
+    partitions: &HashMap<PartitionKey, String>,
+    (cores, salt): (u16, u32),
+    now: Timestamp,
+) -> io::Result<Recovered> {
+    let path = layout.boot_checkpoint();
+    let last = Recovered::load(files, &path)?.or(is_new.then(Recovered::default));
+    let Recovered {
+        boot: last,
+        mut logs,
+    } = last.ok_or_else(|| missing(&path))?;
+    let boot = Boot {
+        number: last.number + 1,
+        salt,
+        cores,
+    };
+    let directory_of = |key| partitions.get(&key).map(|name| layout.root.join(name));
+
+    let mut durable = BTreeMap::new();
+    for core in (0..last.cores).map(CoreId) {
+        let path = layout.core_checkpoint(last.number, core);
+        let mut checkpoint = CoreCheckpoint::load(files, &path)?.ok_or_else(|| missing(&path))?;
+        logs.append(&mut checkpoint.logs);
+        let unsealed = |key| {
+            logs.get(&key)
+                .map_or(Offset(0), |log| log.active().base_offset)
+        };
+        if !checkpoint.is_final {
+            let target = |key| Some((directory_of(key)?, unsealed(key)));
+            durable.extend(replay(
+                files,
+                (layout, core, last.salt),
+                &checkpoint,
+                target,
+            )?);
+        }
+    }
+    for key in find_partitions(files, layout, partitions, boot)?
+        .iter()
+        .chain(durable.keys())
+    {
+        logs.entry(*key).or_default();
+    }
+    logs.retain(|key, _| partitions.contains_key(key));
+
+    let mut unflushed = Unflushed::default();
+    for (key, snapshot) in &mut logs {
+        let directory = directory_of(*key).expect("the others are gone");
+        let mut log = LogRecovery {
+            files,
+            directory,
+            snapshot,
+            unflushed: &mut unflushed,
+            now,
+        };
+        log.run(durable.get(key).copied())?;
+    }
+    let recovered = Recovered { boot, logs };
+    begin_boot(files, layout, &recovered, unflushed)?;
+    Ok(recovered)
+}
+
+/// The partitions that have a directory here. One that belongs to no topic is set aside: its
+/// topic was most likely being deleted, but that is not certain enough to destroy it.
+fn find_partitions(
+    files: &dyn FileSystem,
+    layout: &Layout,
+    partitions: &HashMap<PartitionKey, String>,
+    boot: Boot,
+) -> io::Result<Vec<PartitionKey>> {
+    let mut names = BTreeSet::from_iter(files.list(&layout.root)?);
+    let found = partitions.iter().filter(|(_, name)| names.remove(*name));
+    let found = found.map(|(key, _)| *key).collect();
+    for name in names.iter().filter(|name| looks_like_partition(name)) {
+        let aside = layout.strays().join(boot.number.to_string());
+        files.create_directory(&aside)?;
+        files.rename(&layout.root.join(name), &aside.join(name))?;
+        tracing::warn!("{name:?} belongs to no topic; it is now in {aside:?}, and can be deleted");
+    }
+    Ok(found)
+}
+
+/// Makes the recovered state durable, with a salt that voids every earlier journal frame.
+fn begin_boot(
+    files: &dyn FileSystem,
+    layout: &Layout,
+    recovered: &Recovered,
+    mut unflushed: Unflushed,
+) -> io::Result<()> {
+    files.create_directory(&layout.journals())?;
+    files.create_directory(&layout.trash())?;
+    let mut obsolete = BTreeSet::new();
+    for directory in [layout.journals(), layout.trash()] {
+        obsolete.extend(
+            files
+                .list(&directory)?
+                .iter()
+                .map(|name| directory.join(name)),
+        );
+    }
+    for core in (0..recovered.boot.cores).map(CoreId) {
+        for path in [0, 1].map(|half| layout.journal(core, half)) {
+            obsolete.remove(&path);
+            let file = files.open(&path, Access::Write)?;
+            if file.size()? == 0 {
+                file.write_at(&vec![0; journal::INITIAL_BYTES as usize], 0)?;
+                unflushed.add(path);
+            }
+        }
+        let path = layout.core_checkpoint(recovered.boot.number, core);
+        CoreCheckpoint::default().write(files, &path)?;
+        obsolete.remove(&path);
+        unflushed.add_with_names(path);
+    }
+    unflushed.flush(files)?;
+    recovered.replace(files, &layout.boot_checkpoint())?;
+    obsolete.iter().try_for_each(|path| files.remove(path))
+}
+
+impl LogSnapshot {
+    fn active(&self) -> &Summary {
+        self.segments.last().expect("a log has a segment")
+    }
+}
+
+struct LogRecovery<'a> {
+    files: &'a dyn FileSystem,
+    directory: PathBuf,
+    snapshot: &'a mut LogSnapshot,
+    unflushed: &'a mut Unflushed,
+    now: Timestamp,
+}
+
+impl LogRecovery<'_> {
+    /// `journaled` is how far the journal proves the log durable, if the log is in it.
+    fn run(&mut self, journaled: Option<Mark>) -> io::Result<()> {
+        let names = if_exists(self.files.list(&self.directory))?.unwrap_or_default();
+        let present: BTreeSet<_> = names
+            .iter()
+            .filter_map(|name| parse_segment_file(name))
+            .collect();
+        let checkpointed = self.snapshot.segments.len() - 1;
+        for index in 0..=checkpointed {
+            self.check_checkpointed(index, index < checkpointed)?;
+        }
+
+        // Beyond the checkpoint, a segment counts as far as its batches are sound, and the next
+        // one only if it goes on from there.
+        let mut lengths = Vec::new();
+        while present.contains(&(self.snapshot.active().base_offset, SEGMENT)) {
+            let before = self.snapshot.active().size;
+            lengths.push((before, self.extend_active()?));
+            let Summary {
+                size, next_offset, ..
+            } = *self.snapshot.active();
+            if size == 0 || !present.contains(&(next_offset, SEGMENT)) {
+                break;
+            }
+            self.snapshot.segments.push(Summary::empty(next_offset));
+        }
+        self.check_reaches(journaled.unwrap_or_default())?;
+
+        let last = self.snapshot.segments.len() - 1;
+        for (index, (before, length)) in (checkpointed..).zip(lengths) {
+            let summary = &mut self.snapshot.segments[index];
+            // Even an unchanged length may not be durable: an earlier recovery may have cut it.
+            let is_unchanged = before == length && index == last && journaled.is_none();
+            let settlement = Settlement {
+                seal: index < last,
+                trim: length > summary.size,
+                name_is_durable: is_unchanged,
+            };
+            settlement.carry_out(self.files, &self.directory, summary, self.unflushed)?;
+        }
+        self.remove_unknown(&present)
+    }
+
+    fn path(&self, base: Offset, extension: &str) -> PathBuf {
+        segment_file(&self.directory, base, extension)
+    }
+
+    /// Checks what a stat can tell of a segment that the checkpoint lists.
+    fn check_checkpointed(&mut self, index: usize, is_sealed: bool) -> io::Result<()> {
+        let Summary {
+            base_offset, size, ..
+        } = self.snapshot.segments[index];
+        if size == 0 {
+            return Ok(());
+        }
+        let path = self.path(base_offset, SEGMENT);
+        let file =
+            if_exists(self.files.open(&path, Access::Read))?.ok_or_else(|| missing(&path))?;
+        let length = file.size()?;
+        if length < size || (is_sealed && length > size) {
+            return Err(damage(
+                &path,
+                length.min(size),
+                format!("it should hold {size} bytes, not {length}"),
+            ));
+        }
+        let index_path = self.path(base_offset, INDEX);
+        let summary = &mut self.snapshot.segments[index];
+        if summary.index.file_is_whole(self.files, &index_path) {
+            return Ok(());
+        }
+        let mut rebuilt = Summary::empty(base_offset);
+        let mut scan = Scan::new(&*file, 0)?;
+        while rebuilt.size < size {
+            let batch = scan.next_batch()?;
+            let (header, _) =
+                batch.ok_or_else(|| damage(&path, rebuilt.size, "no sound batch starts here"))?;
+            rebuilt.add(&header, self.now, MIN_INTERVAL_BYTES);
+        }
+        summary.index = rebuilt.index;
+        summary.index.save(self.files, &index_path)?;
+        self.unflushed.add_with_names(index_path);
+        Ok(())
+    }
+
+    /// Adds the sound batches past the active segment's known end. Returns the file's length.
+    fn extend_active(&mut self) -> io::Result<u64> {
+        let path = self.path(self.snapshot.active().base_offset, SEGMENT);
+        let file = self.files.open(&path, Access::Read)?;
+        let LogSnapshot {
+            segments, state, ..
+        } = self.snapshot;
+        let active = segments.last_mut().expect("a log has a segment");
+        let mut scan = Scan::new(&*file, active.size)?;
+        while let Some((header, _)) = scan.next_batch()?
+            && header.base_offset() == active.next_offset
+        {
+            active.add(&header, self.now, MIN_INTERVAL_BYTES);
+            state.observe(&header, self.now);
+        }
+        file.size()
+    }
+
+    /// An end before what was durable is not a torn write, and is never cut quietly.
+    fn check_reaches(&self, durable: Mark) -> io::Result<()> {
+        let active = self.snapshot.active();
+        if (active.base_offset, active.size) >= durable {
+            return Ok(());
+        }
+        let what = format!(
+            "offset {} was durable, but no sound batch holds it",
+            active.next_offset
+        );
+        Err(damage(
+            &self.path(active.base_offset, SEGMENT),
+            active.size,
+            what,
+        ))
+    }
+
+    /// Removes segments that retention had given up, or that lie past a cut.
+    fn remove_unknown(&mut self, present: &BTreeSet<(Offset, &str)>) -> io::Result<()> {
+        for (base, extension) in present
+            .iter()
+            .filter(|(_, it)| [SEGMENT, INDEX].contains(it))
+        {
+            if self
+                .snapshot
+                .segments
+                .binary_search_by_key(base, |it| it.base_offset)
+                .is_err()
+            {
+                self.files.remove(&self.path(*base, extension))?;
+            }
+        }
+        if !present.is_empty() {
+            self.unflushed.add(self.directory.clone());
+        }
+        Ok(())
+    }
+}

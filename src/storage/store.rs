@@ -1,0 +1,370 @@
+//! The logs that one core keeps in one data directory.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_lite::FutureExt;
+use tokio::sync::{Mutex, Semaphore};
+
+use super::checkpoint::Checkpoints;
+use super::journal::{Half, Journal};
+use super::segment::Segment;
+use super::tail::Tail;
+use super::{Boot, Layout, Log, LogRef, LogSnapshot, partition_directory_name};
+use crate::config::{Durability, TopicConfig};
+use crate::runtime::disk::{Access, Disk, FileSystem, block_floor, if_exists};
+use crate::runtime::{Budget, Signal};
+use crate::telemetry::Counters;
+use crate::types::{CoreId, LeaderEpoch, Offset, PartitionKey, Timestamp};
+use crate::wire::check::CheckedBatch;
+
+/// A log that has had no append for this long gives up its buffers and descriptors, and one that
+/// has had no reader keeps no cache.
+pub(super) const IDLE_MS: i64 = 30_000;
+const CONCURRENT_READS: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreOptions {
+    pub durability: Durability,
+    pub bypass_bytes: u64,
+    pub write_back_bytes: u64,
+    /// The size to which each of the journal's two files grows.
+    pub journal_bytes: u64,
+    /// A checkpoint after this many appended bytes bounds what recovery has to check.
+    pub checkpoint_bytes: u64,
+    /// This store's share of the memory for bytes that are already in their segments.
+    pub cache_bytes: u64,
+    /// How many segment descriptors stay open between writes.
+    pub descriptors: usize,
+    pub read_ahead_bytes: u64,
+}
+
+/// Bytes of a segment, up to `end`, that are in memory only for readers.
+pub(super) struct Cached {
+    pub log: LogRef,
+    pub segment: Offset,
+    pub end: u64,
+    pub size: u64,
+}
+
+pub struct Store {
+    pub(super) disk: Rc<dyn Disk>,
+    pub(super) layout: Layout,
+    pub(super) core: CoreId,
+    pub(super) boot: Boot,
+    pub(super) options: StoreOptions,
+    pub(super) budget: &'static Budget,
+    pub(super) counters: Arc<Counters>,
+    pub(super) journal: RefCell<Journal>,
+    /// The time of the latest append or sweep.
+    pub(super) clock: Cell<Timestamp>,
+
+    pub(super) uncommitted: RefCell<VecDeque<LogRef>>,
+    pub(super) commit_due: Signal,
+
+    /// Segments with journaled bytes to write.
+    pub(super) ripe: RefCell<VecDeque<(LogRef, Offset)>>,
+    pub(super) write_backs: Cell<usize>,
+    /// Appended bytes whose write to their segment has not started.
+    pub(super) unwritten_bytes: Cell<u64>,
+    pub(super) open_descriptors: Cell<usize>,
+    /// Notified when a segment write or another operation on a log's files ends.
+    pub(super) progress: Signal,
+
+    /// Oldest first.
+    pub(super) cached: RefCell<VecDeque<Cached>>,
+    pub(super) cached_bytes: Cell<u64>,
+    pub(super) warm: RefCell<Vec<LogRef>>,
+
+    pub(super) checkpoints: Checkpoints,
+    /// Held while a checkpoint works on logs' files, or their directories are moved.
+    pub(super) renaming: Mutex<()>,
+    readers: Semaphore,
+    failure: RefCell<Option<io::Error>>,
+    failed: Signal,
+}
+
+impl Store {
+    /// The directory must have been recovered.
+    pub async fn open(
+        disk: Rc<dyn Disk>,
+        (layout, core, boot): (Layout, CoreId, Boot),
+        options: StoreOptions,
+        budget: &'static Budget,
+        counters: Arc<Counters>,
+    ) -> io::Result<Rc<Self>> {
+        let open_half = async |half| {
+            let path = layout.journal(core, half);
+            let file = disk
+                .open(path.clone(), options.durability == Durability::PowerLoss)
+                .await?;
+            let size = disk
+                .blocking(move |files| files.open(&path, Access::Read)?.size())
+                .await?;
+            io::Result::Ok(Half {
+                file,
+                size: block_floor(size),
+            })
+        };
+        let journal = Journal::new(
+            [open_half(0).await?, open_half(1).await?],
+            options.journal_bytes,
+        );
+        Ok(Rc::new(Self {
+            disk,
+            layout,
+            core,
+            boot,
+            options,
+            budget,
+            counters,
+            journal: RefCell::new(journal),
+            clock: Cell::default(),
+            uncommitted: RefCell::default(),
+            commit_due: Signal::default(),
+            ripe: RefCell::default(),
+            write_backs: Cell::default(),
+            unwritten_bytes: Cell::default(),
+            open_descriptors: Cell::default(),
+            progress: Signal::default(),
+            cached: RefCell::default(),
+            cached_bytes: Cell::default(),
+            warm: RefCell::default(),
+            checkpoints: Checkpoints::default(),
+            renaming: Mutex::new(()),
+            readers: Semaphore::new(CONCURRENT_READS),
+            failure: RefCell::default(),
+            failed: Signal::default(),
+        }))
+    }
+
+    /// Commits and checkpoints until a write or a flush fails. Nothing may be retried after
+    /// that: only recovery can tell what the disk holds.
+    ///
+    /// `committed` is told of each log whose [`Log::committed`] has moved, and by how many bytes.
+    pub async fn run(
+        self: &Rc<Self>,
+        committed: impl FnMut(&[(LogRef, u64)]) + 'static,
+    ) -> io::Error {
+        self.start(async |store| store.run_checkpoints().await);
+        let failure = async {
+            self.failed.until(|| self.failure.borrow().is_some()).await;
+            self.failure.take().expect("it has failed")
+        };
+        let commits = async {
+            let Err(error) = self.run_commits(committed).await;
+            error
+        };
+        failure.or(commits).await
+    }
+
+    /// Runs a task whose error is the store's end.
+    pub(super) fn start(
+        self: &Rc<Self>,
+        task: impl AsyncFnOnce(&Rc<Self>) -> io::Result<()> + 'static,
+    ) {
+        let store = self.clone();
+        self.disk.spawn(Box::pin(async move {
+            if let Err(error) = task(&store).await {
+                store.failure.borrow_mut().get_or_insert(error);
+                store.failed.notify();
+            }
+        }));
+    }
+
+    /// Like [`Self::start`], for a task that names files of `log`: its directory stays put.
+    pub(super) fn start_on(
+        self: &Rc<Self>,
+        log: &LogRef,
+        task: impl AsyncFnOnce(&Rc<Self>, &LogRef) -> io::Result<()> + 'static,
+    ) {
+        let log = log.clone();
+        log.borrow_mut().standing.operations += 1;
+        self.start(async move |store| {
+            task(store, &log).await?;
+            log.borrow_mut().standing.operations -= 1;
+            store.progress.notify();
+            Ok(())
+        });
+    }
+
+    pub(super) async fn read_off_core<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&dyn FileSystem) -> T + Send + 'static,
+    ) -> T {
+        let _turn = self.readers.acquire().await;
+        self.disk.blocking(job).await
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Touches no file: an empty log takes no disk space.
+    pub fn open_log(
+        &self,
+        key: PartitionKey,
+        topic: &str,
+        config: Arc<TopicConfig>,
+        snapshot: LogSnapshot,
+    ) -> LogRef {
+        let directory = self
+            .layout
+            .root
+            .join(partition_directory_name(topic, key.partition));
+        Rc::new(RefCell::new(Log::new(
+            key,
+            directory.into(),
+            config,
+            snapshot,
+        )))
+    }
+
+    /// Gives the batch the log's next offsets. It is durable once the log has committed them.
+    pub fn append(&self, log: &LogRef, batch: CheckedBatch, epoch: LeaderEpoch, now: Timestamp) {
+        let size = batch.header.size() as u64;
+        let mut state = log.borrow_mut();
+        if state.must_roll_for(&batch.header, now) {
+            state.roll();
+            self.checkpoints.request();
+        }
+        state.append(batch, epoch, now, self.budget);
+        if !std::mem::replace(&mut state.standing.awaits_commit, true) {
+            self.uncommitted.borrow_mut().push_back(log.clone());
+            self.commit_due.notify();
+        }
+        if !std::mem::replace(&mut state.standing.warm, true) {
+            self.warm.borrow_mut().push(log.clone());
+        }
+        drop(state);
+        self.touch(log);
+        self.clock.set(now);
+        self.unwritten_bytes.update(|bytes| bytes + size);
+        self.checkpoints
+            .count_append(size, self.options.checkpoint_bytes);
+    }
+
+    /// Removes logs for good. Their names are free, durably, when this returns.
+    pub async fn delete_logs(self: &Rc<Self>, logs: Vec<LogRef>) {
+        for log in &logs {
+            let mut log = log.borrow_mut();
+            log.standing.deleted = true;
+            log.files_version += 1;
+        }
+        self.progress.notify();
+        let mut moves = Vec::new();
+        for log in &logs {
+            self.progress
+                .until(|| log.borrow().standing.operations == 0)
+                .await;
+            let log = &mut *log.borrow_mut();
+            for segment in &mut log.segments {
+                self.unwritten_bytes
+                    .update(|bytes| bytes - (segment.summary.size - segment.issued));
+                self.release(segment);
+            }
+            self.checkpoints.forget(log.key);
+            moves.push((log.directory.clone(), self.layout.trashed(log.key)));
+        }
+        let _renaming = self.renaming.lock().await;
+        let layout = self.layout.clone();
+        let moved = self.disk.blocking(move |files| {
+            for (from, to) in &moves {
+                if_exists(files.rename(from, to))?;
+            }
+            files.flush(&[layout.trash(), layout.root])?;
+            io::Result::Ok(moves)
+        });
+        let moved = moved.await;
+        let has_failed = moved.is_err();
+        self.start(async move |store| {
+            let moves = moved?;
+            let free = move |files: &dyn FileSystem| {
+                moves
+                    .iter()
+                    .try_for_each(|(_, trashed)| if_exists(files.remove(trashed)).map(drop))
+            };
+            store.read_off_core(free).await
+        });
+        if has_failed {
+            std::future::pending().await
+        }
+    }
+
+    /// Periodic upkeep: checkpoints what has changed, and lets idle logs go cold.
+    pub fn sweep(&self, now: Timestamp) {
+        self.clock.set(now);
+        self.checkpoints.request_if_changed();
+        self.cool(|log| now.ms_since(log.active().summary.last_append) > IDLE_MS);
+    }
+
+    /// Frees what it can now, and starts the writes that will free more.
+    pub fn relieve_memory(self: &Rc<Self>, wanted: usize) {
+        self.evict_while(|| self.budget.is_tight() || !self.budget.has_room(wanted));
+        if !self.budget.has_room(wanted) {
+            self.cool(|_| true);
+            self.checkpoints.request_if_changed();
+            self.pump_write_backs();
+        }
+    }
+
+    pub(super) fn trim_cache(&self) {
+        self.evict_while(|| {
+            self.cached_bytes.get() > self.options.cache_bytes || self.budget.is_tight()
+        });
+    }
+
+    fn evict_while(&self, is_too_much: impl Fn() -> bool) {
+        while is_too_much() {
+            let Some(oldest) = self.cached.borrow_mut().pop_front() else {
+                return;
+            };
+            self.cached_bytes.update(|bytes| bytes - oldest.size);
+            if let Some(segment) = oldest.log.borrow_mut().segment(oldest.segment) {
+                segment.tail.evict_to(oldest.end, self.budget);
+            }
+        }
+    }
+
+    /// Takes buffers and descriptors from the chosen logs, if all their bytes are on disk.
+    pub(super) fn cool(&self, choose: impl Fn(&Log) -> bool) {
+        self.warm.borrow_mut().retain(|log| {
+            let log = &mut *log.borrow_mut();
+            let is_quiet =
+                log.standing.operations == 0 && log.unsealed().iter().all(Segment::is_settled);
+            if is_quiet && choose(log) {
+                log.segments
+                    .iter_mut()
+                    .for_each(|segment| self.release(segment));
+                log.standing.warm = false;
+            }
+            log.standing.warm && !log.standing.deleted
+        });
+        self.cached.borrow_mut().retain(|cached| {
+            let mut log = cached.log.borrow_mut();
+            let is_held = log
+                .segment(cached.segment)
+                .is_some_and(|it| it.tail.start() < cached.end);
+            if !is_held {
+                self.cached_bytes.update(|bytes| bytes - cached.size);
+            }
+            is_held
+        });
+    }
+
+    pub(super) fn release(&self, segment: &mut Segment) {
+        segment.tail = Tail::empty_at(segment.summary.size);
+        self.close_descriptors(segment);
+    }
+
+    pub(super) fn close_descriptors(&self, segment: &mut Segment) {
+        let closed = std::mem::take(&mut segment.descriptors)
+            .into_iter()
+            .flatten()
+            .count();
+        self.open_descriptors.update(|open| open - closed);
+    }
+}
