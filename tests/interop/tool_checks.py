@@ -146,10 +146,11 @@ def offsets(stage: Stage) -> None:
     plan.write_text(json.dumps({"version": 1, "partitions": [trim]}))
     deleted = tool(topic.address, "delete-records", f"--offset-json-file {plan}")
     expect(deleted, rf"{topic.name}-1\s+low_watermark: 7$")
+    assert offsets_at("earliest") == [0, 7]
     if stage.broker:
         stage.broker.kill()
         stage.broker.start()
-    assert offsets_at("earliest") == [0, 7]
+        assert offsets_at("earliest") == [0, 7], "the new log start did not survive kill -9"
 
     sizes = tool(topic.address, "log-dirs", f"--describe --topic-list {topic.name}")
     expect(sizes, rf'"partition":"{topic.name}-0","size":[1-9]')
