@@ -48,11 +48,16 @@ impl Groups {
     pub fn sync(
         &mut self,
         env: &Env,
+        caller: &Caller,
         ticket: Ticket,
         request: &SyncGroupRequest,
         effects: &mut Effects,
     ) {
         let outcome = self.update(env, &request.group_id, effects, |group, step| {
+            let names_protocol = request.protocol_type.is_some() && request.protocol_name.is_some();
+            if caller.version >= 5 && !names_protocol {
+                return Err(ResponseError::InconsistentGroupProtocol);
+            }
             check_group_id(&request.group_id)?;
             group.membership.sync(step, ticket, request)
         });

@@ -143,7 +143,9 @@ impl Broker {
 
     pub fn sync(&mut self, client: &str, version: i16, request: &SyncGroupRequest) {
         let ticket = self.ticket(client, version);
-        self.run(|groups, env, effects| groups.sync(env, ticket, request, effects));
+        self.run(|groups, env, effects| {
+            groups.sync(env, &caller(client, version), ticket, request, effects)
+        });
     }
 
     pub fn beat(

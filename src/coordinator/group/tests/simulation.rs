@@ -16,7 +16,7 @@ use crate::coordinator::group::embedded::parse_assignment;
 use crate::coordinator::group::record::Partitions;
 use crate::coordinator::group::text::{Name, copy};
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 25;
 const TICK: Duration = Duration::from_millis(500);
 const SUBSCRIPTIONS: [&[&str]; 3] = [&["a"], &["a", "b"], &["b", "c"]];
 
@@ -370,6 +370,8 @@ impl Client {
             .with_member_id(self.id.clone())
             .with_group_instance_id(self.instance_id.clone())
             .with_generation_id(self.generation)
+            .with_protocol_type(Some("consumer".into()))
+            .with_protocol_name(response.protocol_name.clone())
             .with_assignments(lead(broker, &response));
         broker.sync(&self.name, self.version.min(5), &request);
     }

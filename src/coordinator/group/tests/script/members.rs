@@ -57,12 +57,14 @@ impl Script {
                     .share(&member.id, &self.partitions(command, name)?),
             )
         });
+        let protocol = command.text("protocol").unwrap_or("range".into());
         let request = SyncGroupRequest::default()
             .with_group_id(command.group())
             .with_member_id(client.id)
             .with_group_instance_id(client.instance_id)
             .with_generation_id(client.generation)
-            .with_protocol_name(command.text("protocol"))
+            .with_protocol_type(Some("consumer".into()))
+            .with_protocol_name(Some(protocol).filter(|name| !name.is_empty()))
             .with_assignments(shares.collect());
         self.broker.sync(command.subject, 5, &request);
     }
