@@ -98,19 +98,23 @@ class Topic:
         return [entry.offset for entry in sorted(found, key=lambda entry: entry.partition)]
 
     def stored_codecs(self) -> set[str]:
-        """The codecs of partition 0's batches. Clients hide them, so this is a raw Fetch v4."""
-        name, limit = self.name.encode(), 1 << 26
-        request = struct.pack(">hhih", 1, 4, 0, -1) + struct.pack(">iiiib", -1, 0, 0, limit, 0)
-        request += struct.pack(f">ih{len(name)}siiqi", 1, len(name), name, 1, 0, 0, limit)
+        """The codecs of partition 0's batches, which clients do not show."""
+        codecs, offset, end = set(), 0, self.end_offsets()[0]
+        while offset < end:
+            batch = self.fetch_batch(offset)
+            base_offset, attributes, last_offset_delta = struct.unpack_from(">q13xhi", batch)
+            codecs.add(CODECS[attributes & 7])
+            offset = base_offset + last_offset_delta + 1
+        return codecs
+
+    def fetch_batch(self, offset: int) -> bytes:
+        """A raw Fetch v4 of one byte from partition 0, which returns one whole batch."""
+        name = self.name.encode()
+        request = struct.pack(">hhih", 1, 4, 0, -1) + struct.pack(">iiiib", -1, 0, 0, 1, 0)
+        request += struct.pack(f">ih{len(name)}siiqi", 1, len(name), name, 1, 0, offset, 1)
         with socket.create_connection(host_and_port(self.address), PATIENCE_S) as connection:
             connection.sendall(struct.pack(">i", len(request)) + request)
             with connection.makefile("rb") as stream:
                 reply = stream.read(int.from_bytes(stream.read(4)))
         # Past the fixed fields of a reply with one partition and no aborted transaction.
-        position = 48 + len(name)
-        codecs = set()
-        while position < len(reply):
-            length, attributes = struct.unpack_from(">8xi9xh", reply, position)
-            codecs.add(CODECS[attributes & 7])
-            position += 12 + length
-        return codecs
+        return reply[48 + len(name) :]

@@ -125,9 +125,9 @@ fn pages_through_topic_partitions_by_name() {
         case.ask("the rest", &page(2, from(&b, 1)));
         case.ask("exactly one topic", &page(3, None));
         case.ask("exactly all", &page(5, None));
-        case.ask("a negative partition", &page(2, from(&a, -1)));
-        let elsewhere = topic_partitions(&[&a.name]).with_cursor(from(&b, 0));
-        case.ask("a cursor in another topic", &elsewhere);
+        let only_a = |cursor| topic_partitions(&[&a.name]).with_cursor(cursor);
+        case.ask("a negative partition", &only_a(from(&a, -1)));
+        case.ask("a cursor in another topic", &only_a(from(&b, 0)));
     });
 }
 
