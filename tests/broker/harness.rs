@@ -1,13 +1,14 @@
 //! Runs the real `corelog` binary on a free port and a temporary data directory.
 
 pub mod batch;
+pub mod clients;
 pub mod connection;
 pub mod requests;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -132,6 +133,11 @@ impl Broker {
 
     pub fn data_dir(&self) -> PathBuf {
         PathBuf::from(&self.settings["log.dirs"])
+    }
+
+    /// The broker's working directory, from which relative `log.dirs` start.
+    pub fn home(&self) -> &Path {
+        self.home.path()
     }
 
     /// Standard error of every run so far.
