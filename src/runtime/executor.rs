@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, TaskQueueHandle};
 
 use super::control::Control;
 use super::poller::Poller;
@@ -57,8 +57,9 @@ pub fn start_core(
             };
             drop(report.send(Ok(())));
             watchdog::install(own_pulse);
+            // Runs at once, so that the watchdog can help from the very first turn.
+            executor.spawn(watchdog::answer()).detach();
             executor.run(async {
-                glommio::spawn_local(watchdog::answer()).detach();
                 spawn(async move { poller.run().await.expect("the ring polls an epoll set") });
                 with_pulse(main()).await;
             });
@@ -83,9 +84,11 @@ fn prepare_thread(options: &CoreOptions) -> io::Result<(LocalExecutor, Rc<Poller
     Ok((executor, Poller::install()?))
 }
 
-/// Runs `task` on the current core until it ends.
+/// Runs `task` on the current core until it ends. It starts after the caller has yielded.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(with_pulse(task)).detach();
+    // `spawn_local` would run it at once, inside whatever the caller has borrowed.
+    let task = glommio::spawn_local_into(with_pulse(task), TaskQueueHandle::default());
+    task.expect("the default queue exists").detach();
 }
 
 async fn with_pulse<F: Future>(task: F) -> F::Output {

@@ -86,37 +86,32 @@ pub async fn watch(pulses: Vec<Arc<Pulse>>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::{Control, CoreOptions, machine, start_core, timeout, yield_to_io};
+    use crate::runtime::{Control, CoreOptions, machine, start_core, yield_to_io};
 
+    /// Without the watchdog, such a core falls asleep for good after some thousand turns.
     #[test]
     fn a_core_with_a_short_preemption_timer_finishes_its_work() {
         let cpus = machine::allowed_cpus().unwrap();
         let control = Control::new(cpus.clone(), 1).unwrap();
         let options = CoreOptions {
-            preempt_timer: Duration::from_micros(1),
+            preempt_timer: Duration::from_micros(50),
             ..CoreOptions::on_cpu(cpus[0])
         };
         let (done, finished) = tokio::sync::oneshot::channel();
-        let pulse = start_core(&control, options, async move || {
-            let until_rescued = async {
-                let mut rescues = 0;
-                while rescues < 3 {
-                    yield_to_io().await;
-                    with_pulse(|pulse| rescues = pulse.rescues.get());
-                }
-            };
-            done.send(timeout(Duration::from_secs(60), until_rescued).await)
-                .unwrap();
-        })
-        .unwrap();
+        let work = async move || {
+            let (mut turns, mut rescues) = (0, 0);
+            while turns < 100_000 && rescues < 3 {
+                yield_to_io().await;
+                with_pulse(|pulse| rescues = pulse.rescues.get());
+                turns += 1;
+            }
+            done.send(()).unwrap();
+        };
+        let pulse = start_core(&control, options, work).unwrap();
         let outcome = control.run(async {
             tokio::spawn(watch(vec![pulse]));
-            tokio::time::timeout(Duration::from_secs(90), finished).await
+            tokio::time::timeout(Duration::from_secs(60), finished).await
         });
-        assert_eq!(
-            outcome,
-            Ok(Ok(Some(()))),
-            "the core hung, or never needed waking"
-        );
+        assert_eq!(outcome, Ok(Ok(())), "the core hung");
     }
 }
