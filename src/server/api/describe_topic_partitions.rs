@@ -26,7 +26,7 @@ pub async fn handle(
             let name = cursor.topic_name.as_str();
             match usize::try_from(cursor.partition_index) {
                 Ok(partition) if names.is_empty() || names.contains(name) => (name, partition),
-                _ => return refuse_cursor(&names),
+                _ => return refuse_cursor(&request),
             }
         }
     };
@@ -40,9 +40,12 @@ pub async fn handle(
     }
 }
 
-fn refuse_cursor(names: &BTreeSet<&str>) -> DescribeTopicPartitionsResponse {
-    let refuse = |name: &&str| failure(name, ResponseError::InvalidRequest);
-    DescribeTopicPartitionsResponse::default().with_topics(names.iter().map(refuse).collect())
+fn refuse_cursor(request: &DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
+    let refusals = request
+        .topics
+        .iter()
+        .map(|it| failure(&it.name, ResponseError::InvalidRequest));
+    DescribeTopicPartitionsResponse::default().with_topics(refusals.collect())
 }
 
 /// Describes up to `room` partitions, from the topic and partition in `start`.

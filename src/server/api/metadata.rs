@@ -13,11 +13,13 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use uuid::Uuid;
 
 use super::context::Context;
+use super::dispatch::{Call, Close, Started};
 use super::fields::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, missing_topic_error, operations_if, text,
 };
 use crate::cluster::{Image, MAX_TOPICS_PER_REQUEST, NewTopic, OFFSETS_TOPIC, Topic};
 use crate::types::TopicId;
+use crate::wire::frame::decode_request;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Wanted<'a> {
@@ -25,7 +27,18 @@ enum Wanted<'a> {
     Id(Uuid),
 }
 
-pub async fn handle(context: &Context, request: MetadataRequest) -> MetadataResponse {
+pub fn start(call: Call) -> Result<Started, Close> {
+    // kafka-protocol takes a null list at every version.
+    if call.head.version == 0 {
+        let (_, request) = decode_request::<MetadataRequest>(call.frame.clone(), call.head)?;
+        request
+            .topics
+            .ok_or_else(|| Close::because("Metadata version 0 has no null list"))?;
+    }
+    call.on_metadata(handle)
+}
+
+async fn handle(context: &Context, request: MetadataRequest) -> MetadataResponse {
     let image = &context.image;
     let named = request.topics.as_deref();
     let mut topics: Vec<_> = match named.filter(|it| !it.is_empty() || context.version >= 1) {
