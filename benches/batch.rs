@@ -8,6 +8,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 const RULES: BatchRules = BatchRules {
     max_batch_bytes: 1_048_588,
+    max_record_bytes: usize::MAX,
     require_keys: false,
     timestamp_type: TimestampType::CreateTime,
     before_max_ms: i64::MAX,

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use super::batch::{BatchHeader, CURRENT_MAGIC, HEADER_BYTES, LENGTH, MAGIC, PREFIX_BYTES};
 use super::builder::write_record_start;
 pub use super::codec::MAX_INFLATED_BYTES;
-use super::codec::{Deflater, Inflater, ReadError};
+use super::codec::{Deflater, Inflater, ReadError, is_fast_lz4};
 use super::parse::{Input, Streamed, scan};
 use crate::types::{Codec, Timestamp, TimestampType};
 
@@ -28,13 +28,15 @@ pub struct CheckedBatch {
 #[derive(Clone, Copy, Debug)]
 pub struct BatchRules {
     pub max_batch_bytes: usize,
+    /// For each record of a compressed batch, inflated.
+    pub max_record_bytes: usize,
     pub require_keys: bool,
     pub timestamp_type: TimestampType,
     pub before_max_ms: i64,
     pub after_max_ms: i64,
     /// `None` stores the batch as it was sent.
     pub store_as: Option<Codec>,
-    /// The gzip or zstd level for `store_as`.
+    /// The level for `store_as`.
     pub level: i32,
     pub allow_zstd: bool,
 }
@@ -125,6 +127,8 @@ impl Checker {
             let timestamp = base_timestamp.wrapping_add(record.timestamp_delta);
             if rules.require_keys && record.key.is_none() {
                 faults.missing_key(index);
+            } else if codec != Codec::None && record.size > rules.max_record_bytes {
+                faults.too_large(index, record.size);
             } else if !allowed_times.contains(&timestamp) && timestamp != Timestamp::NONE.0 {
                 faults.bad_timestamp(index, timestamp, &allowed_times);
             }
@@ -281,6 +285,13 @@ impl RecordFaults {
     }
 
     #[cold]
+    fn too_large(&mut self, index: i32, size: usize) {
+        self.note(index, || {
+            format!("it inflates to {size} bytes, more than max.decompressed.message.bytes")
+        });
+    }
+
+    #[cold]
     fn bad_timestamp(&mut self, index: i32, timestamp: i64, allowed: &RangeInclusive<i64>) {
         self.any_timestamp = true;
         self.note(index, || match timestamp < *allowed.start() {
@@ -329,6 +340,7 @@ fn inflate_cost(codec: Codec) -> usize {
 fn deflate_cost(codec: Codec, level: i32) -> usize {
     match (codec, level) {
         (Codec::None, _) => 1,
+        (Codec::Lz4, _) if !is_fast_lz4(level) => 150,
         (Codec::Snappy | Codec::Lz4, _) => 4,
         (Codec::Zstd, ..=4) => 10,
         (Codec::Gzip, ..=6) | (Codec::Zstd, ..=9) => 40,

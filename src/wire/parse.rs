@@ -117,6 +117,8 @@ impl Input for Streamed<'_, '_> {
 }
 
 pub struct Fields<Span> {
+    /// Without the length itself.
+    pub size: usize,
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     pub key: Option<Span>,
@@ -129,6 +131,7 @@ impl Fields<&[u8]> {
     #[inline(always)]
     fn outline(self) -> Fields<()> {
         Fields {
+            size: self.size,
             timestamp_delta: self.timestamp_delta,
             offset_delta: self.offset_delta,
             key: self.key.map(drop),
@@ -141,6 +144,7 @@ impl Fields<&[u8]> {
 /// `None` unless `record`, which lacks its length, is exactly one well-formed record.
 #[inline(always)]
 pub fn parse<I: Input>(mut record: I) -> Option<Fields<I::Span>> {
+    let size = record.bytes_left();
     let (timestamp_delta, offset_delta) = record.deltas()?;
     let key = record.nullable()?;
     let value = record.nullable()?;
@@ -150,6 +154,7 @@ pub fn parse<I: Input>(mut record: I) -> Option<Fields<I::Span>> {
         record.header()?;
     }
     (record.bytes_left() == 0).then_some(Fields {
+        size,
         timestamp_delta,
         offset_delta,
         key,

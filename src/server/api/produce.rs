@@ -117,6 +117,7 @@ fn targets(
 fn rules(config: &TopicConfig, version: i16) -> BatchRules {
     BatchRules {
         max_batch_bytes: config.max_message_bytes,
+        max_record_bytes: config.max_decompressed_message_bytes,
         require_keys: config.compact,
         timestamp_type: config.message_timestamp_type,
         before_max_ms: config.message_timestamp_before_max_ms,
@@ -124,6 +125,7 @@ fn rules(config: &TopicConfig, version: i16) -> BatchRules {
         store_as: config.compression_type,
         level: match config.compression_type {
             Some(Codec::Gzip) => config.compression_gzip_level,
+            Some(Codec::Lz4) => config.compression_lz4_level,
             _ => config.compression_zstd_level,
         },
         allow_zstd: version >= 7,

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+use lz4::liblz4::BlockChecksum;
+use lz4::{BlockMode, BlockSize, ContentChecksum};
 
 use super::snappy;
 use crate::types::Codec;
@@ -24,7 +25,7 @@ pub struct Deflater {
 }
 
 impl Deflater {
-    /// Level 0 is the codec's default. Snappy and LZ4 have only one level.
+    /// Level 0 is the codec's default. Snappy has only one level.
     pub fn new(codec: Codec, level: i32) -> Self {
         Self {
             codec,
@@ -74,10 +75,15 @@ impl Deflater {
     }
 }
 
+/// In Kafka the default level, 9, stands for LZ4's fast mode and all others for its thorough one.
+pub fn is_fast_lz4(level: i32) -> bool {
+    matches!(level, 0 | 9)
+}
+
 enum Encoder {
     Gzip(GzEncoder<Vec<u8>>),
     Snappy(Vec<u8>),
-    Lz4(FrameEncoder<Vec<u8>>),
+    Lz4(lz4::Encoder<Vec<u8>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),
 }
 
@@ -95,10 +101,14 @@ impl Encoder {
             }
             Codec::Snappy => Self::Snappy([&out(), &snappy::XERIAL_HEADER[..]].concat()),
             Codec::Lz4 => {
-                let frame = FrameInfo::new()
+                let mut frame = lz4::EncoderBuilder::new();
+                frame
+                    .level(if is_fast_lz4(level) { 0 } else { level as u32 })
                     .block_size(BlockSize::Max64KB)
-                    .block_mode(BlockMode::Independent);
-                Self::Lz4(FrameEncoder::with_frame_info(frame, out()))
+                    .block_mode(BlockMode::Independent)
+                    .block_checksum(BlockChecksum::NoBlockChecksum)
+                    .checksum(ContentChecksum::NoChecksum);
+                Self::Lz4(frame.build(out())?)
             }
             Codec::Zstd => {
                 let mut encoder = zstd::Encoder::new(out(), level)?;
@@ -126,7 +136,7 @@ impl Encoder {
         match self {
             Self::Gzip(encoder) => encoder.get_ref(),
             Self::Snappy(out) => out,
-            Self::Lz4(encoder) => encoder.get_ref(),
+            Self::Lz4(encoder) => encoder.writer(),
             Self::Zstd(encoder) => encoder.get_ref(),
         }
     }
@@ -135,7 +145,10 @@ impl Encoder {
         match self {
             Self::Gzip(encoder) => encoder.finish(),
             Self::Snappy(out) => Ok(out),
-            Self::Lz4(encoder) => Ok(encoder.finish()?),
+            Self::Lz4(encoder) => {
+                let (out, finished) = encoder.finish();
+                finished.map(|()| out)
+            }
             Self::Zstd(encoder) => encoder.finish(),
         }
     }

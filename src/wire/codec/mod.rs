@@ -7,7 +7,7 @@ mod snappy;
 
 use std::io;
 
-pub use deflate::Deflater;
+pub use deflate::{Deflater, is_fast_lz4};
 pub use inflate::{Inflater, Inflating};
 
 /// No batch may inflate to more than this.

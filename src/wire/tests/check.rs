@@ -110,6 +110,50 @@ fn the_size_limit_applies_as_sent_and_as_stored() {
 }
 
 #[test]
+fn only_compressed_records_have_an_inflated_limit() {
+    let mut records = sample(1);
+    records[0].value = Some(vec![0; 1000]);
+    let rules = |max_record_bytes| BatchRules {
+        max_record_bytes,
+        ..RULES
+    };
+    assert_eq!(
+        refusal(build(Codec::Lz4, &records), &rules(1000)),
+        InvalidRecord
+    );
+    assert!(check(build(Codec::Lz4, &records), &rules(1100)).is_ok());
+    assert!(check(build(Codec::None, &records), &rules(1000)).is_ok());
+}
+
+#[test]
+fn a_higher_level_compresses_better() {
+    let mut dice = fastrand::Rng::with_seed(1);
+    let words: Vec<_> = (0..10_000)
+        .map(|_| format!("word-{} ", dice.u8(..)))
+        .collect();
+    let mut records = sample(1);
+    records[0].value = Some(words.concat().into_bytes());
+    for (codec, low, high) in [
+        (Codec::Gzip, 1, 9),
+        (Codec::Lz4, 9, 17),
+        (Codec::Zstd, 1, 19),
+    ] {
+        let size = |level| {
+            let rules = BatchRules {
+                store_as: Some(codec),
+                level,
+                ..RULES
+            };
+            check(build(Codec::None, &records), &rules)
+                .unwrap()
+                .body
+                .len()
+        };
+        assert!(size(high) < size(low), "{codec:?}");
+    }
+}
+
+#[test]
 fn zstd_needs_a_recent_request() {
     let rules = BatchRules {
         allow_zstd: false,

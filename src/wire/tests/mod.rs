@@ -24,6 +24,7 @@ const CODECS: [Codec; 5] = [
 ];
 const RULES: BatchRules = BatchRules {
     max_batch_bytes: 8 << 20,
+    max_record_bytes: usize::MAX,
     require_keys: false,
     timestamp_type: TimestampType::CreateTime,
     before_max_ms: i64::MAX,
