@@ -30,6 +30,9 @@ pub struct Outcome {
     pub check: Check,
     /// The generator had no CPU time to spare, so the broker may be faster than was measured.
     pub generator_limited: bool,
+    /// What else went wrong or was unusual, a sentence each.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

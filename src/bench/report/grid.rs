@@ -196,6 +196,7 @@ pub fn warnings(run: &Outcome) -> Vec<String> {
     if run.generator_limited {
         warnings.push("The generator was the limit, so the broker may be faster.".into());
     }
+    warnings.extend(run.notes.iter().cloned());
     warnings
 }
 

@@ -61,6 +61,7 @@ pub fn merge(runs: &[Outcome]) -> anyhow::Result<Outcome> {
         broker_rss_bytes: runs.iter().filter_map(|run| run.broker_rss_bytes).max(),
         check: joint_check(runs),
         generator_limited: runs.iter().any(|run| run.generator_limited),
+        notes: runs.iter().flat_map(|run| run.notes.clone()).collect(),
     })
 }
 

@@ -45,6 +45,7 @@ fn run(label: &str, windows: &[(u64, u64)]) -> Outcome {
             records: windows.iter().map(|it| it.0).sum(),
         },
         generator_limited: false,
+        notes: Vec::new(),
     }
 }
 
@@ -105,6 +106,7 @@ fn every_report_shows_what_went_wrong() {
         reason: "record 7 came twice".into(),
     };
     bad.generator_limited = true;
+    bad.notes.push("The rate was not kept up.".into());
     bad.windows[1].errors = 3;
     let runs = [three_windows("good"), bad];
     for report in [
@@ -115,7 +117,12 @@ fn every_report_shows_what_went_wrong() {
         html(&runs, None).unwrap(),
         html(&runs, Some("acks")).unwrap(),
     ] {
-        for warning in ["FAILED: record 7 came twice", "broker: 3.", "was the limit"] {
+        for warning in [
+            "FAILED: record 7 came twice",
+            "broker: 3.",
+            "was the limit",
+            "not kept up",
+        ] {
             assert!(report.contains(warning), "no {warning:?} in {report}");
         }
     }
