@@ -74,6 +74,21 @@ pub fn read_ahead_bytes(directory: &Path) -> io::Result<u64> {
         << 10)
 }
 
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    /// Without what the file system reserves for root.
+    pub usable_bytes: u64,
+}
+
+/// Of the file system that holds `path`.
+pub fn disk_space(path: &Path) -> io::Result<DiskSpace> {
+    let stats = rustix::fs::statvfs(path)?;
+    Ok(DiskSpace {
+        total_bytes: stats.f_blocks * stats.f_frsize,
+        usable_bytes: stats.f_bavail * stats.f_frsize,
+    })
+}
+
 fn read_number(file: &Path) -> Option<u64> {
     fs::read_to_string(file).ok()?.trim().parse().ok()
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::TcpStream;
+use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
@@ -28,6 +29,21 @@ impl Piece {
             Self::Memory(bytes) => bytes.len(),
             Self::File(stored) => stored.size,
         }
+    }
+
+    /// Appends the bytes to `out`. For a file this blocks, so it is not for a core.
+    pub fn copy_to(&self, out: &mut Vec<u8>) -> io::Result<()> {
+        let start = out.len();
+        match self {
+            Self::Memory(bytes) => out.extend_from_slice(bytes),
+            Self::File(stored) => {
+                out.resize(start + stored.size, 0);
+                stored
+                    .file()
+                    .read_exact_at(&mut out[start..], stored.position)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn truncate(&mut self, size: usize) {

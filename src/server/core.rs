@@ -14,7 +14,7 @@ use super::messages::{Message, Questions};
 use crate::cluster::Controller;
 use crate::config::BrokerConfig;
 use crate::runtime::{Budget, Mailbox};
-use crate::shard::Shard;
+use crate::shard::{Coordinators, Shard};
 use crate::telemetry::Counters;
 use crate::types::{CoreId, PartitionKey};
 use crate::wire::check::Checker;
@@ -90,6 +90,7 @@ pub struct Core {
     pub id: CoreId,
     pub broker: Arc<Broker>,
     pub shard: Rc<Shard>,
+    pub groups: Coordinators,
     pub counters: Arc<Counters>,
     pub checker: RefCell<Checker>,
     pub receive_buffer: RefCell<ReceiveBuffer>,
@@ -106,6 +107,7 @@ impl Core {
             id,
             counters: broker.peers[id.index()].counters.clone(),
             broker,
+            groups: Coordinators::start(shard.clone()),
             shard,
             checker: RefCell::default(),
             receive_buffer: RefCell::default(),

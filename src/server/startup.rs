@@ -313,7 +313,10 @@ fn subscribe(broker: &Arc<Broker>) -> Arc<Image> {
         let cores = cores.clone();
         Box::pin(async move {
             cores
-                .on_every_core(async move |core| core.shard.apply(image, &delta).await)
+                .on_every_core(async move |core| {
+                    core.shard.apply(image, &delta).await;
+                    core.groups.metadata_changed(&delta);
+                })
                 .await
         })
     }))

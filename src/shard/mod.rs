@@ -2,6 +2,7 @@
 
 mod append;
 mod catalog;
+mod groups;
 mod offsets;
 mod read;
 mod upkeep;
@@ -19,6 +20,7 @@ use slab::Slab;
 
 pub use append::{Append, AppendResult, Appended};
 pub use catalog::Catalog;
+pub use groups::Coordinators;
 pub use offsets::{FoundOffset, OffsetQuery};
 pub use read::{PartitionRead, ReadRequest, ReadResult, Watch, WatchId};
 

@@ -21,7 +21,9 @@ mod tests;
 mod text;
 
 pub use context::{Caller, Effects, Env, Reply, Ticket};
-pub use offsets::{offset_fetch_groups, offset_fetch_response, refused_offset_fetch};
+pub use offsets::{
+    offset_commit_response, offset_fetch_groups, offset_fetch_response, refused_offset_fetch,
+};
 
 use std::collections::BTreeMap;
 

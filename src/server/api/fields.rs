@@ -15,6 +15,9 @@ pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 /// and idempotent write.
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
+/// Bits 3, 6, 8, 10 and 11: read, delete, describe, and describe and alter settings.
+pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
 /// The field for authorized operations, which has a value of its own for "not asked".
 pub fn operations_if(asked: bool, operations: i32) -> i32 {
     if asked { operations } else { i32::MIN }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::context::Context;
-use super::partitions;
+use super::partitions::ask_owners;
 use crate::server::core::Core;
 use crate::shard::OffsetQuery;
 use crate::types::{LeaderEpoch, Timestamp};
@@ -33,49 +33,42 @@ pub async fn handle(
             *count == 1
         });
     }
-    let mentions = &mentions;
-    let questions = request.topics.iter().flat_map(|topic| {
-        let found = partitions::by_name(&context.image, &topic.name);
-        topic.partitions.iter().map(move |asked| {
-            if mentions[&(topic.name.clone(), asked.partition_index)] > 1 {
+    let topics = ask_owners(
+        core,
+        &context.image,
+        request
+            .topics
+            .iter()
+            .map(|topic| (&topic.name, &topic.partitions[..])),
+        |topic, asked| {
+            if mentions[&(topic.clone(), asked.partition_index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
-            let question = (
-                LeaderEpoch::from_wire(asked.current_leader_epoch),
-                query(asked.timestamp, context.version)?,
-            );
-            Ok((partitions::key(found, asked.partition_index)?, question))
-        })
-    });
-    let find =
-        async |core: &Core, key, (epoch, query)| core.shard.find_offset(key, epoch, query).await;
-    let mut results = core.per_partition(questions, find).await.into_iter();
-
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic
-            .partitions
-            .iter()
-            .zip(&mut results)
-            .map(|(asked, result)| {
-                let response = ListOffsetsPartitionResponse::default()
-                    .with_partition_index(asked.partition_index);
-                match result {
-                    Err(error) => response.with_error_code(error.code()),
-                    Ok(None) => response,
-                    Ok(Some(found)) => response
+            let epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
+            let query = query(asked.timestamp, context.version)?;
+            Ok((asked.partition_index, (epoch, query)))
+        },
+        async |core: &Core, key, (epoch, query)| core.shard.find_offset(key, epoch, query).await,
+        |asked, result| {
+            let response =
+                ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
+            match result {
+                Err(error) => response.with_error_code(error.code()),
+                Ok(None) => response,
+                Ok(Some(found)) => {
+                    let epoch = found.leader_epoch.filter(|_| context.version >= 4);
+                    response
                         .with_offset(found.offset.0)
                         .with_timestamp(found.timestamp.0)
-                        .with_leader_epoch(
-                            found
-                                .leader_epoch
-                                .filter(|_| context.version >= 4)
-                                .map_or(-1, |it| it.0),
-                        ),
+                        .with_leader_epoch(epoch.map_or(-1, |it| it.0))
                 }
-            });
+            }
+        },
+    );
+    let topics = topics.await.into_iter().map(|(name, partitions)| {
         ListOffsetsTopicResponse::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
+            .with_name(name)
+            .with_partitions(partitions)
     });
     ListOffsetsResponse::default().with_topics(topics.collect())
 }

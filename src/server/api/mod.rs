@@ -1,27 +1,46 @@
 //! The table of requests, and one file for each.
 
+mod acls;
 mod alter_configs;
 mod api_versions;
 mod config_resource;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod context;
+mod coordinators;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
+mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
 mod fields;
+mod find_coordinator;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod list_config_resources;
+mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod partitions;
 mod produce;
 mod repeats;
+mod sync_group;
 #[cfg(test)]
 mod testing;
 
@@ -56,16 +75,36 @@ const APIS: &[Api] = &[
     api(ApiKey::Fetch, 4..=18, fetch::start),
     api(ApiKey::ListOffsets, 1..=11, |call| call.on_cores(list_offsets::handle)),
     api(ApiKey::Metadata, 0..=13, metadata::start),
+    api(ApiKey::OffsetCommit, 2..=10, |call| call.on_cores(offset_commit::handle)),
+    api(ApiKey::OffsetFetch, 1..=10, |call| call.on_cores(offset_fetch::handle)),
+    api(ApiKey::FindCoordinator, 0..=6, |call| call.on_metadata(find_coordinator::handle)),
+    api(ApiKey::JoinGroup, 0..=9, |call| call.on_cores(join_group::handle).map(Started::parking)),
+    api(ApiKey::Heartbeat, 0..=4, |call| call.on_cores(heartbeat::handle)),
+    api(ApiKey::LeaveGroup, 0..=5, |call| call.on_cores(leave_group::handle)),
+    api(ApiKey::SyncGroup, 0..=5, |call| call.on_cores(sync_group::handle).map(Started::parking)),
+    api(ApiKey::DescribeGroups, 0..=6, |call| call.on_cores(describe_groups::handle)),
+    api(ApiKey::ListGroups, 0..=5, |call| call.on_cores(list_groups::handle)),
     api(ApiKey::ApiVersions, 0..=5, |call| call.on_metadata(api_versions::handle)),
     api(ApiKey::CreateTopics, 2..=7, |call| call.on_metadata(create_topics::handle)),
     api(ApiKey::DeleteTopics, 1..=6, |call| call.on_metadata(delete_topics::handle)),
+    api(ApiKey::DeleteRecords, 0..=2, |call| call.on_cores(delete_records::handle)),
     api(ApiKey::InitProducerId, 0..=5, |call| call.on_metadata(init_producer_id::handle)),
     api(ApiKey::OffsetForLeaderEpoch, 2..=4, |call| call.on_cores(offset_for_leader_epoch::handle)),
+    api(ApiKey::DescribeAcls, 1..=3, |call| call.on_metadata(acls::describe)),
+    api(ApiKey::CreateAcls, 1..=3, |call| call.on_metadata(acls::create)),
+    api(ApiKey::DeleteAcls, 1..=3, |call| call.on_metadata(acls::delete)),
     api(ApiKey::DescribeConfigs, 1..=4, |call| call.on_metadata(describe_configs::handle)),
     api(ApiKey::AlterConfigs, 0..=2, |call| call.on_metadata(alter_configs::handle)),
+    api(ApiKey::DescribeLogDirs, 1..=5, |call| call.on_cores(describe_log_dirs::handle)),
     api(ApiKey::CreatePartitions, 0..=3, |call| call.on_metadata(create_partitions::handle)),
+    api(ApiKey::DeleteGroups, 0..=3, |call| call.on_cores(delete_groups::handle)),
     api(ApiKey::IncrementalAlterConfigs, 0..=1, |call| call.on_metadata(incremental_alter_configs::handle)),
+    api(ApiKey::ListPartitionReassignments, 0..=0, |call| call.on_metadata(list_partition_reassignments::handle)),
+    api(ApiKey::OffsetDelete, 0..=0, |call| call.on_cores(offset_delete::handle)),
     api(ApiKey::DescribeCluster, 0..=2, |call| call.on_metadata(describe_cluster::handle)),
+    api(ApiKey::DescribeProducers, 0..=0, |call| call.on_cores(describe_producers::handle)),
+    api(ApiKey::ConsumerGroupHeartbeat, 0..=1, |call| call.on_cores(consumer_group_heartbeat::handle)),
+    api(ApiKey::ConsumerGroupDescribe, 0..=1, |call| call.on_cores(consumer_group_describe::handle)),
     api(ApiKey::ListConfigResources, 0..=1, |call| call.on_metadata(list_config_resources::handle)),
     api(ApiKey::DescribeTopicPartitions, 0..=0, |call| call.on_metadata(describe_topic_partitions::handle)),
 ];

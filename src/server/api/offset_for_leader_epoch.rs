@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::context::Context;
-use super::partitions;
+use super::partitions::ask_owners;
 use crate::server::core::Core;
 use crate::types::LeaderEpoch;
 
@@ -17,37 +17,35 @@ pub async fn handle(
     context: &Context,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let questions = request.topics.iter().flat_map(|topic| {
-        let found = partitions::by_name(&context.image, &topic.topic);
-        topic.partitions.iter().map(move |asked| {
-            let epochs =
-                [asked.current_leader_epoch, asked.leader_epoch].map(LeaderEpoch::from_wire);
-            Ok((partitions::key(found, asked.partition)?, epochs))
-        })
-    });
-    let find = async |core: &Core, key, [current, asked]: [_; 2]| {
-        core.shard.end_of_epoch(key, current, asked)
-    };
-    let mut results = core.per_partition(questions, find).await.into_iter();
-
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic
-            .partitions
+    let topics = ask_owners(
+        core,
+        &context.image,
+        request
+            .topics
             .iter()
-            .zip(&mut results)
-            .map(|(asked, result)| {
-                let response = EpochEndOffset::default().with_partition(asked.partition);
-                match result {
-                    Err(error) => response.with_error_code(error.code()),
-                    Ok(None) => response,
-                    Ok(Some((epoch, end))) => {
-                        response.with_leader_epoch(epoch.0).with_end_offset(end.0)
-                    }
+            .map(|topic| (&topic.topic, &topic.partitions[..])),
+        |_, asked| {
+            let epochs = [asked.current_leader_epoch, asked.leader_epoch];
+            Ok((asked.partition, epochs.map(LeaderEpoch::from_wire)))
+        },
+        async |core: &Core, key, [current, asked]: [_; 2]| {
+            core.shard.end_of_epoch(key, current, asked)
+        },
+        |asked, result| {
+            let response = EpochEndOffset::default().with_partition(asked.partition);
+            match result {
+                Err(error) => response.with_error_code(error.code()),
+                Ok(None) => response,
+                Ok(Some((epoch, end))) => {
+                    response.with_leader_epoch(epoch.0).with_end_offset(end.0)
                 }
-            });
+            }
+        },
+    );
+    let topics = topics.await.into_iter().map(|(name, partitions)| {
         OffsetForLeaderTopicResult::default()
-            .with_topic(topic.topic.clone())
-            .with_partitions(partitions.collect())
+            .with_topic(name)
+            .with_partitions(partitions)
     });
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }

@@ -1,10 +1,13 @@
 //! Turns the topics and partitions that a request names into keys.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
 
 use crate::cluster::{Image, Topic};
+use crate::server::core::Core;
 use crate::types::{PartitionId, PartitionKey, TopicId};
 
 pub type FoundTopic<'a> = Result<&'a Arc<Topic>, ResponseError>;
@@ -28,4 +31,43 @@ pub fn key(topic: FoundTopic, partition: i32) -> Result<PartitionKey, ResponseEr
         topic: topic.id,
         partition,
     })
+}
+
+pub fn all(topic: &Topic) -> impl Iterator<Item = PartitionKey> {
+    (0..topic.partitions.len() as i32).map(|number| PartitionKey {
+        topic: topic.id,
+        partition: PartitionId(number),
+    })
+}
+
+/// Serves a request that lists partitions under topic names, and gives the answers in its shape.
+///
+/// `question` makes a partition number and a task of each entry, `work` does the task on the
+/// partition's owner, and `answer` makes the reply's entry.
+pub async fn ask_owners<'a, P: 'a, Q: Send + 'static, T: Send + 'static, R>(
+    core: &Rc<Core>,
+    image: &Image,
+    topics: impl Iterator<Item = (&'a TopicName, &'a [P])> + Clone,
+    question: impl Fn(&TopicName, &P) -> Result<(i32, Q), ResponseError>,
+    work: impl AsyncFn(&Core, PartitionKey, Q) -> Result<T, ResponseError> + Copy + Send + 'static,
+    answer: impl Fn(&P, Result<T, ResponseError>) -> R,
+) -> Vec<(TopicName, Vec<R>)> {
+    let questions = topics.clone().flat_map(|(name, entries)| {
+        let (topic, question) = (by_name(image, name), &question);
+        entries.iter().map(move |entry| {
+            let (partition, task) = question(name, entry)?;
+            Ok((key(topic, partition)?, task))
+        })
+    });
+    let mut results = core.per_partition(questions, work).await.into_iter();
+    let answer_topic = |(name, entries): (&TopicName, &[P])| {
+        let answered = entries.iter().zip(&mut results);
+        (
+            name.clone(),
+            answered
+                .map(|(entry, result)| answer(entry, result))
+                .collect(),
+        )
+    };
+    topics.map(answer_topic).collect()
 }

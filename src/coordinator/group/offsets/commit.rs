@@ -51,25 +51,28 @@ impl Groups {
             });
             outcomes.collect::<Vec<_>>()
         });
-        let mut outcomes = outcomes.into_iter();
-        let topics = request.topics.iter().map(|topic| {
-            let partitions =
-                topic
-                    .partitions
-                    .iter()
-                    .zip(&mut outcomes)
-                    .map(|(partition, outcome)| {
-                        OffsetCommitResponsePartition::default()
-                            .with_partition_index(partition.partition_index)
-                            .with_error_code(error_code(outcome))
-                    });
-            OffsetCommitResponseTopic::default()
-                .with_name(topic.name.clone())
-                .with_topic_id(topic.topic_id)
-                .with_partitions(partitions.collect())
-        });
-        OffsetCommitResponse::default().with_topics(topics.collect())
+        offset_commit_response(request, outcomes.into_iter())
     }
+}
+
+/// `outcomes` are those of the request's partitions, in its order.
+pub fn offset_commit_response(
+    request: &OffsetCommitRequest,
+    mut outcomes: impl Iterator<Item = Outcome>,
+) -> OffsetCommitResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let answered = topic.partitions.iter().zip(&mut outcomes);
+        let partitions = answered.map(|(partition, outcome)| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(error_code(outcome))
+        });
+        OffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
+            .with_partitions(partitions.collect())
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 /// One entry for each partition of the request, in its order.

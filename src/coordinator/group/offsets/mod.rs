@@ -4,6 +4,7 @@ mod commit;
 mod fetch;
 mod removal;
 
+pub use commit::offset_commit_response;
 pub use fetch::{offset_fetch_groups, offset_fetch_response, refused_offset_fetch};
 
 use std::collections::BTreeMap;

@@ -1,0 +1,35 @@
+//! Packs the records of one operation for the log.
+
+use std::mem;
+
+use crate::shard::Append;
+use crate::types::{Codec, PartitionKey, Timestamp};
+use crate::wire::records::BatchBuilder;
+
+/// No less than a record takes beside its key and value.
+const RECORD_OVERHEAD_BYTES: usize = 32;
+
+/// One batch, so that a crash keeps all of the operation or none, unless no segment can hold that.
+/// `None` if one record alone is too large.
+pub fn batches(
+    key: PartitionKey,
+    records: &[(Vec<u8>, Option<Vec<u8>>)],
+    segment_bytes: u64,
+    now: Timestamp,
+) -> Option<Vec<Append>> {
+    let (mut full, mut open) = (Vec::new(), BatchBuilder::new(Codec::None));
+    for (key, value) in records {
+        let size = RECORD_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
+        let fits = |batch: &BatchBuilder| (batch.plain_bytes() + size) as u64 <= segment_bytes;
+        if !fits(&open) {
+            let next = Some(BatchBuilder::new(Codec::None)).filter(fits)?;
+            full.push(mem::replace(&mut open, next));
+        }
+        open.push(now, Some(key), value.as_deref(), &[]);
+    }
+    let batches = full
+        .into_iter()
+        .chain([open])
+        .map(BatchBuilder::finish_checked);
+    Some(batches.map(|batch| Append { key, batch }).collect())
+}
