@@ -9,7 +9,7 @@ use super::index::{MIN_INTERVAL_BYTES, Search, Target};
 use super::layout::{INDEX, SEGMENT, segment_file};
 use super::segment::Segment;
 use super::{Log, LogRef, Records, Store, damage};
-use crate::runtime::disk::{Access, File, FileSystem};
+use crate::runtime::disk::{Access, File, FileSystem, block_floor};
 use crate::runtime::{Budget, Piece};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
@@ -27,7 +27,7 @@ const MAX_COPIED_BYTES: usize = 8 << 20;
 pub struct SegmentView {
     directory: Arc<Path>,
     base_offset: Offset,
-    /// The end of what the file has, unless it will never change again.
+    /// The end of the file's complete blocks, unless it will never change again.
     written: Option<u64>,
 }
 
@@ -54,7 +54,7 @@ impl Log {
         SegmentView {
             directory: self.directory.clone(),
             base_offset: segment.summary.base_offset,
-            written: (!segment.sealed).then_some(segment.written),
+            written: (!segment.sealed).then_some(block_floor(segment.written)),
         }
     }
 }
@@ -162,8 +162,7 @@ impl Store {
         let guard = self.options.read_ahead_bytes * 2;
         let mut from = Offset(0);
         loop {
-            let Some((version, next_offset, search)) = log.borrow().plan_time_search(from, target)
-            else {
+            let Some((version, end, search)) = log.borrow().plan_time_search(from, target) else {
                 return Ok(None);
             };
             let found = self
@@ -175,7 +174,7 @@ impl Store {
             } else if log.files_version == version {
                 match found? {
                     Some(found) => return Ok(Some(found)),
-                    None => from = next_offset,
+                    None => from = end,
                 }
             }
         }
@@ -193,6 +192,7 @@ struct TimeSearch {
 }
 
 impl Log {
+    /// The next segment to search, with the files' version and the offset where the search ends.
     fn plan_time_search(
         &self,
         from: Offset,
@@ -202,6 +202,10 @@ impl Log {
         let segment = self.segments.iter().find(|segment| {
             segment.summary.next_offset > from && segment.summary.max_timestamp >= target
         })?;
+        let end = segment.summary.next_offset.min(self.committed);
+        if end <= from.max(segment.summary.base_offset) {
+            return None;
+        }
         let on_disk = segment.readable_on_disk();
         let mut unwritten = vec![0; (segment.durable - on_disk) as usize];
         if !unwritten.is_empty() {
@@ -215,7 +219,7 @@ impl Log {
             from,
             unwritten: (on_disk, unwritten),
         };
-        Some((self.files_version, segment.summary.next_offset, search))
+        Some((self.files_version, end, search))
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::segment::{Presence, Segment};
 use super::settle::{Settlement, Unflushed};
 use super::stored::Stored;
-use super::{LogRef, LogSnapshot, Store};
+use super::{Log, LogRef, LogSnapshot, Store};
 use crate::runtime::Signal;
 use crate::runtime::disk::FileSystem;
 use crate::types::{Offset, PartitionKey};
@@ -43,6 +43,7 @@ pub struct Checkpoints {
     appended_bytes: Cell<u64>,
     requested: Cell<bool>,
     closing: Cell<bool>,
+    needs_commits: Cell<bool>,
     started: Cell<u64>,
     finished: Cell<u64>,
     /// Someone waits for `finished` to reach this.
@@ -72,6 +73,11 @@ impl Checkpoints {
 
     pub fn forget(&self, key: PartitionKey) {
         self.forgotten.borrow_mut().push(key);
+    }
+
+    /// Commits must then go on however full the journal is, or each would wait for the other.
+    pub fn needs_commits(&self) -> bool {
+        self.needs_commits.get()
     }
 
     pub fn is_running(&self) -> bool {
@@ -177,6 +183,14 @@ impl Store {
             }
         }
         self.pump_write_backs();
+        self.checkpoints.needs_commits.set(true);
+        self.commit_due.notify();
+        for (entry, log, _) in &taken {
+            self.progress
+                .until(|| entry.is_committed(&log.borrow()))
+                .await;
+        }
+        self.checkpoints.needs_commits.set(false);
         for (entry, log, _) in &taken {
             self.progress.until(|| entry.is_on_disk(log)).await;
         }
@@ -260,6 +274,7 @@ impl Store {
             }
             if index < active {
                 segment.sealed = true;
+                segment.evict_to(segment.tail.start(), self.budget);
                 self.close_descriptors(segment);
             }
         }
@@ -289,6 +304,10 @@ impl Store {
 impl Entry {
     fn first_unsealed(&self) -> usize {
         self.snapshot.segments.len() - self.settlements.len()
+    }
+
+    fn is_committed(&self, log: &Log) -> bool {
+        log.committed >= self.snapshot.active().next_offset || log.standing.deleted
     }
 
     /// Whether the files have the snapshot's bytes, and nothing still works on one to be trimmed.

@@ -50,8 +50,9 @@ impl Store {
     ) -> io::Result<Infallible> {
         let mut commit = Commit::default();
         loop {
-            let is_due =
-                || !self.uncommitted.borrow().is_empty() && !self.journal.borrow().is_exhausted();
+            let has_room =
+                || !self.journal.borrow().is_exhausted() || self.checkpoints.needs_commits();
+            let is_due = || !self.uncommitted.borrow().is_empty() && has_room();
             self.commit_due.until(is_due).await;
             while commit.size < COMMIT_BYTES {
                 let Some(log) = self.uncommitted.borrow_mut().pop_front() else {

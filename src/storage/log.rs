@@ -41,6 +41,12 @@ impl Default for LogSnapshot {
     }
 }
 
+impl LogSnapshot {
+    pub(super) fn active(&self) -> &Summary {
+        self.segments.last().expect("a log has a segment")
+    }
+}
+
 pub enum Read {
     Ready(Records),
     /// The bytes have left memory.

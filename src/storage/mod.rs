@@ -41,3 +41,7 @@ fn damage(file: &Path, position: u64, what: impl std::fmt::Display) -> io::Error
     let message = format!("{} is damaged at byte {position}: {what}", file.display());
     io::Error::new(io::ErrorKind::InvalidData, message)
 }
+
+fn missing(file: &Path) -> io::Error {
+    damage(file, 0, "the file is missing")
+}

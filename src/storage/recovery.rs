@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use super::scan::Scan;
 use super::segment::Summary;
 use super::settle::{Settlement, Unflushed};
 use super::stored::Stored;
-use super::{Layout, LogSnapshot, damage, journal};
+use super::{Layout, LogSnapshot, damage, journal, missing};
 use crate::runtime::disk::{Access, FileSystem, if_exists};
 use crate::types::{CoreId, Offset, PartitionKey, Timestamp};
 
@@ -38,10 +38,6 @@ impl Stored for Recovered {
     const MAGIC: [u8; 4] = *b"CLCP";
 }
 
-fn missing(path: &Path) -> io::Error {
-    damage(path, 0, "the file is missing")
-}
-
 /// Recovers the directory and readies it for `cores` cores. `partitions` gives the directory name
 /// of every partition that exists, here or elsewhere. `is_new` says that it was never served from.
 pub fn recover(
@@ -51,6 +47,11 @@ pub fn recover(
     (cores, salt): (u16, u32),
     now: Timestamp,
 ) -> io::Result<Recovered> {
+    // A process that crashed may have left a checkpoint's name unflushed. Nothing may be removed
+    // on the word of a checkpoint that a power cut could still take back.
+    files.create_directory(&layout.journals())?;
+    files.flush(&[layout.root.clone(), layout.journals()])?;
+
     let path = layout.boot_checkpoint();
     let last = Recovered::load(files, &path)?.or(is_new.then(Recovered::default));
     let Recovered {
@@ -135,7 +136,6 @@ fn begin_boot(
     recovered: &Recovered,
     mut unflushed: Unflushed,
 ) -> io::Result<()> {
-    files.create_directory(&layout.journals())?;
     files.create_directory(&layout.trash())?;
     let mut obsolete = BTreeSet::new();
     for directory in [layout.journals(), layout.trash()] {
@@ -152,8 +152,8 @@ fn begin_boot(
             let file = files.open(&path, Access::Write)?;
             if file.size()? == 0 {
                 file.write_at(&vec![0; journal::INITIAL_BYTES as usize], 0)?;
-                unflushed.add(path);
             }
+            unflushed.add(path);
         }
         let path = layout.core_checkpoint(recovered.boot.number, core);
         CoreCheckpoint::default().write(files, &path)?;
@@ -163,12 +163,6 @@ fn begin_boot(
     unflushed.flush(files)?;
     recovered.replace(files, &layout.boot_checkpoint())?;
     obsolete.iter().try_for_each(|path| files.remove(path))
-}
-
-impl LogSnapshot {
-    fn active(&self) -> &Summary {
-        self.segments.last().expect("a log has a segment")
-    }
 }
 
 struct LogRecovery<'a> {
@@ -182,9 +176,14 @@ struct LogRecovery<'a> {
 impl LogRecovery<'_> {
     /// `journaled` is how far the journal proves the log durable, if the log is in it.
     fn run(&mut self, journaled: Option<Mark>) -> io::Result<()> {
-        let names = if_exists(self.files.list(&self.directory))?.unwrap_or_default();
+        let names = if_exists(self.files.list(&self.directory))?;
+        // Even an empty one: an earlier recovery may have removed its files, and then crashed.
+        if names.is_some() {
+            self.unflushed.add(self.directory.clone());
+        }
         let present: BTreeSet<_> = names
             .iter()
+            .flatten()
             .filter_map(|name| parse_segment_file(name))
             .collect();
         let checkpointed = self.snapshot.segments.len() - 1;
@@ -315,9 +314,7 @@ impl LogRecovery<'_> {
                 self.files.remove(&self.path(*base, extension))?;
             }
         }
-        if !present.is_empty() {
-            self.unflushed.add(self.directory.clone());
-        }
+
         Ok(())
     }
 }

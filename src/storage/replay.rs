@@ -8,8 +8,10 @@ use super::checkpoint::CoreCheckpoint;
 use super::frame::Frame;
 use super::journal::half_of;
 use super::layout::{SEGMENT, segment_file};
-use super::{Layout, damage};
-use crate::runtime::disk::{Access, BLOCK_BYTES, File, FileSystem, block_ceil, block_floor};
+use super::{Layout, damage, missing};
+use crate::runtime::disk::{
+    Access, BLOCK_BYTES, File, FileSystem, block_ceil, block_floor, if_exists,
+};
 use crate::types::{CoreId, Offset, PartitionKey};
 
 /// A place in a log: a segment and a position in it.
@@ -29,8 +31,13 @@ pub fn replay(
     target: impl Fn(PartitionKey) -> Option<(PathBuf, Offset)>,
 ) -> io::Result<BTreeMap<PartitionKey, Mark>> {
     let paths = [0, 1].map(|later| layout.journal(core, half_of(checkpoint.generation + later)));
-    let read = |path| files.open(path, Access::Read)?.read_all();
+    let read = |path| {
+        let file = if_exists(files.open(path, Access::Read))?;
+        file.ok_or_else(|| missing(path))?.read_all()
+    };
     let halves = [read(&paths[0])?, read(&paths[1])?];
+    // A frame that was in flight may be the only other copy of a block that replay rewrites.
+    files.flush(&paths)?;
     let frames = chain(&halves, &paths, salt, checkpoint.sequence)?;
 
     let mut durable = BTreeMap::new();

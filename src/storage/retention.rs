@@ -43,6 +43,8 @@ impl Store {
     pub fn apply_retention(&self, log: &LogRef, now: Timestamp) {
         let start = log.borrow().retained_from(now);
         self.advance_start(log, start);
+        // The broker may have stopped between moving the start and removing what it had passed.
+        self.request_removal(log);
     }
 
     /// `start` must be committed. It is durable after the next checkpoint.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::index::{Entry, Index};
 use super::tail::Tail;
+use crate::runtime::Budget;
 use crate::runtime::disk::{DirectFile, block_ceil, block_floor};
 use crate::types::{Offset, Timestamp};
 use crate::wire::batch::BatchHeader;
@@ -150,7 +151,15 @@ impl Segment {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.readable_on_disk() == self.summary.size
+        self.readable_on_disk() == self.summary.size && !self.write_back_scheduled
+    }
+
+    /// Frees memory up to `position`. A sealed segment needs no lead for a later write.
+    pub fn evict_to(&mut self, position: u64, budget: &'static Budget) {
+        match self.sealed && position == self.summary.size {
+            true => self.tail = Tail::empty_at(position),
+            false => self.tail.evict_to(position, budget),
+        }
     }
 
     /// Whether the last stored block must be read back before more can be written.

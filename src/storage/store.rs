@@ -83,7 +83,8 @@ pub struct Store {
     /// Held while a checkpoint works on logs' files, or their directories are moved.
     pub(super) renaming: Mutex<()>,
     readers: Semaphore,
-    failure: RefCell<Option<io::Error>>,
+    has_failed: Cell<bool>,
+    failure: Cell<Option<io::Error>>,
     failed: Signal,
 }
 
@@ -136,7 +137,8 @@ impl Store {
             checkpoints: Checkpoints::default(),
             renaming: Mutex::new(()),
             readers: Semaphore::new(CONCURRENT_READS),
-            failure: RefCell::default(),
+            has_failed: Cell::default(),
+            failure: Cell::default(),
             failed: Signal::default(),
         }))
     }
@@ -149,16 +151,30 @@ impl Store {
         self: &Rc<Self>,
         committed: impl FnMut(&[(LogRef, u64)]) + 'static,
     ) -> io::Error {
-        self.start(async |store| store.run_checkpoints().await);
-        let failure = async {
-            self.failed.until(|| self.failure.borrow().is_some()).await;
-            self.failure.take().expect("it has failed")
-        };
+        self.start(async |store| {
+            let stop = async {
+                store.until_failed().await;
+                Ok(())
+            };
+            stop.or(store.run_checkpoints()).await
+        });
         let commits = async {
             let Err(error) = self.run_commits(committed).await;
-            error
+            self.fail(error);
         };
-        failure.or(commits).await
+        self.until_failed().or(commits).await;
+        self.failure.take().expect("it has failed")
+    }
+
+    fn fail(&self, error: io::Error) {
+        if !self.has_failed.replace(true) {
+            self.failure.set(Some(error));
+            self.failed.notify();
+        }
+    }
+
+    async fn until_failed(&self) {
+        self.failed.until(|| self.has_failed.get()).await;
     }
 
     /// Runs a task whose error is the store's end.
@@ -169,8 +185,7 @@ impl Store {
         let store = self.clone();
         self.disk.spawn(Box::pin(async move {
             if let Err(error) = task(&store).await {
-                store.failure.borrow_mut().get_or_insert(error);
-                store.failed.notify();
+                store.fail(error);
             }
         }));
     }
@@ -324,7 +339,7 @@ impl Store {
             };
             self.cached_bytes.update(|bytes| bytes - oldest.size);
             if let Some(segment) = oldest.log.borrow_mut().segment(oldest.segment) {
-                segment.tail.evict_to(oldest.end, self.budget);
+                segment.evict_to(oldest.end, self.budget);
             }
         }
     }

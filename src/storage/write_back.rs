@@ -49,16 +49,14 @@ impl Store {
             });
             self.cached_bytes.update(|bytes| bytes + size);
         } else {
-            segment.tail.evict_to(end, self.budget);
+            segment.evict_to(end, self.budget);
         }
         // A direct write that extends its file excludes all others and is slow.
         let step = end.min(MAX_RESERVE_BYTES);
         let wanted = block_ceil((end + step).min(segment_bytes));
         let runs_short = end >= MIN_RESERVE_BYTES && segment.reserved < wanted.min(end + step / 2);
         let file = segment.descriptors.iter().flatten().next().cloned();
-        if self.open_descriptors.get() > self.options.descriptors {
-            self.close_descriptors(segment);
-        }
+
         if let Some(file) = file.filter(|_| is_active && runs_short && !segment.extending) {
             (segment.extending, segment.reserved) = (true, wanted);
             drop(state);
