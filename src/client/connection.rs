@@ -9,11 +9,13 @@ use bytes::BytesMut;
 use kafka_protocol::messages::ApiVersionsRequest;
 
 use super::error::{ClientError, Result};
+use super::route::Route;
 use super::session::{Api, Pending, Session};
+use crate::types::PartitionId;
 use crate::wire::frame::LENGTH_BYTES;
 
 /// The greetings of HTTP, SSH and TLS all read as a length above this.
-const MAX_REPLY_BYTES: usize = 256 << 20;
+pub const MAX_REPLY_BYTES: usize = 256 << 20;
 const MAX_CONNECT_TIME: Duration = Duration::from_secs(10);
 
 pub struct Connection {
@@ -76,6 +78,15 @@ impl Connection {
             .read_exact(&mut frame)
             .map_err(|error| self.lost(&error))?;
         pending.decode(frame.into())
+    }
+
+    pub fn into_route(self, partitions: Vec<PartitionId>) -> Route {
+        Route {
+            address: self.address,
+            stream: self.socket,
+            session: self.session,
+            partitions,
+        }
     }
 
     pub fn silent(&self) -> ClientError {

@@ -84,7 +84,7 @@ impl From<ResponseError> for ClientError {
 }
 
 /// Turns a reply's error code into a result.
-pub(super) fn accepted(code: i16, message: Option<&StrBytes>) -> Result<()> {
+pub fn accepted(code: i16, message: Option<&StrBytes>) -> Result<()> {
     match ResponseError::try_from_code(code) {
         None => Ok(()),
         Some(code) => Err(ClientError::Refused {

@@ -17,6 +17,7 @@ pub mod offsets;
 pub mod partitioner;
 pub mod producer;
 pub mod retry;
+pub mod route;
 pub mod send_queue;
 pub mod session;
 pub mod topics;
@@ -26,7 +27,8 @@ use std::collections::BTreeMap;
 use kafka_protocol::protocol::StrBytes;
 
 pub use cluster::Client;
-pub use error::{ClientError, Result};
+pub use connection::MAX_REPLY_BYTES;
+pub use error::{ClientError, Result, accepted};
 
 use crate::types::{Offset, PartitionId};
 

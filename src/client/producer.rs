@@ -41,21 +41,28 @@ enum Until {
     Acknowledged,
 }
 
+impl Client {
+    /// The id and the epoch for a new idempotent producer.
+    pub fn new_producer_id(&mut self) -> Result<(ProducerId, i16)> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        self.retrying(|client| {
+            let reply = client.call_any(&request)?;
+            accepted(reply.error_code, None)?;
+            Ok((ProducerId(reply.producer_id.0), reply.producer_epoch))
+        })
+    }
+}
+
 impl Producer {
     pub fn new(mut client: Client, topic: Topic, batching: Batching) -> Result<Self> {
-        let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let identity = client.retrying(|client| {
-            let reply = client.call_any(&request)?;
-            accepted(reply.error_code, None).map(|()| reply)
-        })?;
-        let id = ProducerId(identity.producer_id.0);
+        let (id, epoch) = client.new_producer_id()?;
         Ok(Self {
             partitioner: Partitioner::new(
                 topic.partitions.len(),
                 batching.batch_bytes,
                 fastrand::usize(..),
             ),
-            queue: SendQueue::new(&topic.name, id, identity.producer_epoch, batching),
+            queue: SendQueue::new(&topic.name, id, epoch, batching),
             client,
             topic,
             gathered_bytes: 0,

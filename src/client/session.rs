@@ -80,13 +80,17 @@ impl Session {
         Ok(())
     }
 
-    /// Appends the request's frame to `out`, in the newest version that both sides speak.
-    pub fn encode<R: Api>(&mut self, out: &mut BytesMut, request: &R) -> Result<Pending<R>> {
-        let version = self
-            .offered
+    /// The newest version that both sides speak.
+    pub fn version<R: Api>(&self) -> Result<i16> {
+        self.offered
             .get(&R::KEY)
             .and_then(|offered| R::SPOKEN.rev().find(|version| offered.contains(version)))
-            .ok_or_else(|| ClientError::Unsupported(R::NAME.trim_end_matches("Request").into()))?;
+            .ok_or_else(|| ClientError::Unsupported(R::NAME.trim_end_matches("Request").into()))
+    }
+
+    /// Appends the request's frame to `out`.
+    pub fn encode<R: Api>(&mut self, out: &mut BytesMut, request: &R) -> Result<Pending<R>> {
+        let version = self.version::<R>()?;
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.wrapping_add(1);
         encode_request(
