@@ -16,6 +16,10 @@ pub struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
     pub fn watch() -> io::Result<Self> {
+        Self::watch_with_grace(GRACE)
+    }
+
+    pub fn watch_with_grace(grace: Duration) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_io()
             .build()?;
@@ -31,7 +35,7 @@ impl Interrupt {
         thread::spawn(move || {
             runtime.block_on(interrupt.recv().or(terminate.recv()));
             raised.store(true, Ordering::Relaxed);
-            thread::sleep(GRACE);
+            thread::sleep(grace);
             process::exit(INTERRUPTED);
         });
         Ok(watched)

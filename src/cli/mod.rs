@@ -1,5 +1,6 @@
 //! The command line: one module for each subcommand.
 
+mod bench;
 mod consume;
 mod group;
 mod interrupt;
@@ -31,6 +32,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Group(group::Args),
+    Bench(bench::Args),
 }
 
 /// Exits with 0 on success, 1 on a failure and 2 on a wrong command line.
@@ -41,6 +43,7 @@ pub fn run() -> ExitCode {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Group(args) => group::run(args),
+        Command::Bench(args) => bench::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -32,19 +32,23 @@ pub struct Common {
 
 impl Common {
     pub fn connect(&self) -> anyhow::Result<Client> {
-        Client::connect(self.bootstrap_server.clone(), self.timeout).map_err(|error| match error {
-            ClientError::Connect { .. } => {
-                anyhow!("{error}; start a broker with `corelog serve`, or name one with -b")
-            }
-            ClientError::Closed { .. } => {
-                anyhow!("{error}; it must be a Kafka listener without TLS")
-            }
-            _ => error.into(),
-        })
+        connect(&self.bootstrap_server, self.timeout)
     }
 }
 
-fn address(text: &str) -> Result<String, String> {
+pub fn connect(bootstrap: &[String], timeout: Duration) -> anyhow::Result<Client> {
+    Client::connect(bootstrap.to_vec(), timeout).map_err(|error| match error {
+        ClientError::Connect { .. } => {
+            anyhow!("{error}; start a broker with `corelog serve`, or name one with -b")
+        }
+        ClientError::Closed { .. } => {
+            anyhow!("{error}; it must be a Kafka listener without TLS")
+        }
+        _ => error.into(),
+    })
+}
+
+pub fn address(text: &str) -> Result<String, String> {
     let text = text.trim().trim_start_matches("PLAINTEXT://");
     match text.rsplit_once(':') {
         _ if text.is_empty() || text.contains('/') => Err("write HOST:PORT".into()),
@@ -56,7 +60,7 @@ fn address(text: &str) -> Result<String, String> {
     }
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     let span = text
         .parse::<SignedDuration>()
         .ok()
@@ -79,6 +83,13 @@ pub fn name_and_value(text: &str) -> Result<(String, String), String> {
 
 pub fn place(text: &str) -> Result<Place, String> {
     place_at(text, &ZonedDateTime::now()).ok_or_else(|| format!("write {PLACES}"))
+}
+
+pub fn moment(text: &str) -> Result<Timestamp, String> {
+    let time = time(text, &ZonedDateTime::now()).map(|time| Timestamp(time.as_millisecond()));
+    time.ok_or_else(|| {
+        "write a time such as 2027-01-31T09:30:00 (local) or 2027-01-31T09:30:00Z".into()
+    })
 }
 
 fn place_at(text: &str, now: &ZonedDateTime) -> Option<Place> {

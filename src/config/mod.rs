@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use alter::{Alteration, Operation, Scope};
-pub use broker::{BrokerConfig, Durability};
+pub use broker::{BrokerConfig, Durability, parse_cpus};
 pub use describe::{ConfigEntry, Synonym};
 pub use group::{Assignor, GroupSettings, MigrationPolicy};
 pub use key::Kind;

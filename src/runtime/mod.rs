@@ -10,6 +10,8 @@ mod mailbox;
 mod memory;
 mod output;
 mod poller;
+#[allow(unsafe_code)]
+pub mod process;
 mod remote;
 mod ring_disk;
 mod signal;

@@ -1,5 +1,6 @@
 //! Tests that drive the real binary from outside. They are one crate because linking is slow.
 
+mod bench;
 mod cli;
 mod conformance;
 pub mod harness;
