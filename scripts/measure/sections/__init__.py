@@ -1,0 +1,16 @@
+"""The sections of the comparison."""
+
+from measure.section import Section
+from measure.sections import clients, disk, partitions, shards, slowdowns, start, workloads
+
+# In the order of measurement: the first starts the JVM, and `partitions` kills it.
+_ORDERED: list[Section] = [
+    start.Start(),
+    workloads.Workloads(),
+    clients.Clients(),
+    partitions.Partitions(),
+    disk.Disk(),
+    shards.Shards(),
+    slowdowns.Slowdowns(),
+]
+SECTIONS = {section.name: section for section in _ORDERED}

@@ -1,0 +1,112 @@
+"""The four Kafka requests that are timed without the start-up of a client program."""
+
+import os
+import socket
+import struct
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from measure.system import PATIENCE_S, Failure
+
+PRODUCE = (0, 3)
+LIST_OFFSETS = (2, 1)
+METADATA = (3, 4)
+CREATE_TOPICS = (19, 2)
+TIMEOUT_MS = PATIENCE_S * 1000
+NULL_STRING = struct.pack(">h", -1)
+LOG_END = -1
+
+
+class Connection:
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_S)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.replies = self.socket.makefile("rb")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.replies.close()
+        self.socket.close()
+
+    def broker_count(self) -> int:
+        reply = self.ask(METADATA, array([]) + b"\0")
+        return int(struct.unpack_from(">ii", reply)[1])
+
+    def create_topic(self, topic: str, partitions: int) -> None:
+        one = string(topic) + struct.pack(">ih", partitions, 1) + array([]) + array([])
+        reply = self.ask(CREATE_TOPICS, array([one]) + struct.pack(">i?", TIMEOUT_MS, False))
+        if error := struct.unpack_from(">h", reply, 8 + len(string(topic)))[0]:
+            raise Failure(f"CreateTopics was answered with error {error}")
+
+    def end_offsets(self, topic: str, partitions: Sequence[int]) -> list[int] | None:
+        """None while any of the partitions is not served."""
+        asked = array([struct.pack(">iq", partition, LOG_END) for partition in partitions])
+        reply = self.ask(LIST_OFFSETS, struct.pack(">i", -1) + array([string(topic) + asked]))
+        answers = list(partition_answers(reply, topic, len(partitions)))
+        return None if any(error for _, error, _, _ in answers) else [it[3] for it in answers]
+
+    def produce(self, topic: str, partitions: Sequence[int], batch: bytes) -> None:
+        """Appends the batch to each of the partitions, at acks=all."""
+        batches = array([struct.pack(">ii", it, len(batch)) + batch for it in partitions])
+        head = NULL_STRING + struct.pack(">hi", -1, TIMEOUT_MS)
+        reply = self.ask(PRODUCE, head + array([string(topic) + batches]))
+        for partition, error, _, _ in partition_answers(reply, topic, len(partitions)):
+            if error:
+                raise Failure(f"Produce to partition {partition} was answered with error {error}")
+
+    def ask(self, api: tuple[int, int], body: bytes) -> bytes:
+        header = struct.pack(">hhi", *api, 0) + NULL_STRING
+        self.socket.sendall(struct.pack(">i", len(header) + len(body)) + header + body)
+        size = int.from_bytes(self.replies.read(4))
+        reply = self.replies.read(size)
+        if not reply or len(reply) < size:
+            raise ConnectionError("the broker closed the connection")
+        return reply[4:]
+
+
+def partition_answers(reply: bytes, topic: str, count: int) -> Iterable[tuple[Any, ...]]:
+    """Both Produce and ListOffsets give a partition, an error and two longs."""
+    layout = struct.Struct(">ihqq")
+    start = 4 + len(string(topic)) + 4
+    return layout.iter_unpack(reply[start : start + count * layout.size])
+
+
+def record_batch(records: int, value_bytes: int) -> bytes:
+    """Random values without keys, from a producer that is not idempotent."""
+    body = b""
+    for delta in range(records):
+        head = b"\0" + varint(0) + varint(delta) + varint(-1)
+        record = head + varint(value_bytes) + os.urandom(value_bytes) + varint(0)
+        body += varint(len(record)) + record
+    now_ms = int(time.time() * 1000)
+    checked = struct.pack(">hiqqqhii", 0, records - 1, now_ms, now_ms, -1, -1, -1, records) + body
+    rest = struct.pack(">ibI", -1, 2, crc32c(checked)) + checked
+    return struct.pack(">qi", 0, len(rest)) + rest
+
+
+def crc32c(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def varint(number: int) -> bytes:
+    rest, out = (number << 1) ^ (number >> 63), bytearray()
+    while rest > 0x7F:
+        out.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*out, rest])
+
+
+def string(text: str) -> bytes:
+    return struct.pack(">h", len(text.encode())) + text.encode()
+
+
+def array(items: Sequence[bytes]) -> bytes:
+    return struct.pack(">i", len(items)) + b"".join(items)
