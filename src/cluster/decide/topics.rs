@@ -12,6 +12,7 @@ use super::{Plan, placement, settings};
 use crate::cluster::record::Record;
 use crate::cluster::{Image, OFFSETS_TOPIC, PartitionState, Refusal, Topic, check_topic_name};
 use crate::config::Overrides;
+use crate::storage::partition_directory_name;
 use crate::types::{NodeId, PartitionId, TopicId};
 
 pub const MAX_TOPICS_PER_REQUEST: usize = 10_000;
@@ -25,6 +26,8 @@ const RESERVED_NAMES: [&str; 3] = [
 
 /// The replicas of a topic for which nothing says otherwise, if there are that many brokers.
 const SAFE_REPLICATION_FACTOR: usize = 3;
+
+const MAX_FILE_NAME_BYTES: usize = 255;
 
 #[derive(Clone, Debug, Default)]
 pub struct NewTopic {
@@ -98,6 +101,7 @@ impl Plan {
                 false => self.assigned_partitions(new)?,
             },
         });
+        check_directory_names(&topic.name, topic.partitions.len())?;
         self.push(Record::CreateTopic(topic.clone()));
         Ok(topic)
     }
@@ -125,6 +129,7 @@ impl Plan {
                 return Err(Refusal::new(InvalidReplicaAssignment, problem));
             }
         };
+        check_directory_names(&topic.name, present + added)?;
         let topic = topic.id;
         self.push(Record::AddPartitions { topic, partitions });
         Ok(())
@@ -225,6 +230,18 @@ impl Plan {
         let lists = assignments.into_iter().map(|(_, replicas)| replicas);
         placement::assigned(&self.image, lists.collect(), factor)
     }
+}
+
+fn check_directory_names(topic: &str, partitions: usize) -> Result<(), Refusal> {
+    let last = PartitionId(partitions as i32 - 1);
+    if partition_directory_name(topic, last).len() > MAX_FILE_NAME_BYTES {
+        let problem = format!(
+            "the directory of partition {last} would have a name of over {MAX_FILE_NAME_BYTES} \
+             bytes; use fewer partitions or a shorter topic name"
+        );
+        return Err(Refusal::new(InvalidPartitions, problem));
+    }
+    Ok(())
 }
 
 fn keep_internal(topic: &Topic, why: &str) -> Result<(), Refusal> {
