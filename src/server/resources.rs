@@ -66,11 +66,12 @@ impl Resources {
         self.descriptors / 8
     }
 
-    pub fn store_options(
-        &self,
-        config: &BrokerConfig,
-        directory: &Path,
-    ) -> io::Result<StoreOptions> {
+    pub fn store_options(&self, config: &BrokerConfig) -> io::Result<StoreOptions> {
+        // One store carries out a fetch's reads of all directories, so the widest window counts.
+        let mut read_ahead_bytes = 0;
+        for directory in &config.log_dirs {
+            read_ahead_bytes = machine::read_ahead_bytes(directory)?.max(read_ahead_bytes);
+        }
         let stores = self.cpus.len() * config.log_dirs.len();
         Ok(StoreOptions {
             durability: config.durability,
@@ -80,7 +81,7 @@ impl Resources {
             checkpoint_bytes: CHECKPOINT_BYTES,
             cache_bytes: (self.memory_bytes / 2 / stores) as u64,
             descriptors: self.descriptors / 4 / stores,
-            read_ahead_bytes: machine::read_ahead_bytes(directory)?,
+            read_ahead_bytes,
         })
     }
 }

@@ -114,7 +114,19 @@ impl Life {
                 path.display()
             );
         }
-        Ok(Controller::open(self.config.clone(), path).await?)
+        let controller = Controller::open(self.config.clone(), path.clone()).await?;
+        let image = controller.image();
+        if self.directories.are_new() && image.partition_count() > 0 {
+            bail!(
+                "{} names topics, but no directory of log.dirs has served them, and they would seem \
+                 empty; mount the data directories, or remove the metadata to start as a new node",
+                path.display()
+            );
+        }
+        check_stored_settings(&image, &self.config).map_err(|problem| {
+            anyhow!("{problem}. A stored setting can be removed only while the broker runs")
+        })?;
+        Ok(controller)
     }
 
     fn broker(&self, controller: Controller) -> Arc<Broker> {
@@ -172,7 +184,7 @@ impl Life {
             stores.push((
                 layout,
                 recovered.boot,
-                self.resources.store_options(&self.config, root)?,
+                self.resources.store_options(&self.config)?,
             ));
         }
         if self.directories.are_new() {
@@ -304,6 +316,27 @@ impl CorePlan {
             format!("{error}; stopping, and the next start recovers every acknowledged record"),
         )
     }
+}
+
+/// Finds a setting that was made at run time and that `config` no longer allows.
+fn check_stored_settings(image: &Image, config: &BrokerConfig) -> Result<(), String> {
+    config
+        .validate_broker(&image.dynamic_broker(config.node_id))
+        .map_err(|problem| format!("in the broker's stored settings, {problem}"))?;
+    let effective = image.effective_config(config);
+    let mut topics = image.topics().filter(|topic| !topic.overrides.is_empty());
+    topics.try_for_each(|topic| {
+        // A conflict between stored settings alone passes: no change to `config` could end it.
+        effective
+            .validate_topic(&topic.overrides)
+            .or_else(|_| config.validate_topic(&topic.overrides))
+            .map_err(|problem| {
+                format!(
+                    "in the stored settings of topic {:?}, {problem}",
+                    topic.name
+                )
+            })
+    })
 }
 
 /// Has every change of the metadata applied on every core. Returns the image before the first.
