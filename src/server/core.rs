@@ -33,6 +33,8 @@ pub struct Broker {
     pub fetch_session_slots: Arc<Semaphore>,
     /// In KiB. Very large frames share half of the budget, so that they never starve the rest.
     pub huge_frames: Arc<Semaphore>,
+    /// Long checks of Produce requests must leave blocking threads to commits and checkpoints.
+    pub heavy_checks: Semaphore,
 }
 
 /// A core, as the others see it.
@@ -99,6 +101,8 @@ pub struct Core {
     /// No request starts any more.
     pub stopping: Cell<bool>,
     memory_last_asked: Cell<Option<Instant>>,
+    /// When a connection of any core last had to wait for memory.
+    memory_last_missed: Cell<Option<Instant>>,
 }
 
 impl Core {
@@ -115,6 +119,7 @@ impl Core {
             questions: Questions::default(),
             stopping: Cell::new(false),
             memory_last_asked: Cell::new(None),
+            memory_last_missed: Cell::new(None),
         })
     }
 
@@ -131,8 +136,16 @@ impl Core {
         {
             self.memory_last_asked.set(Some(now));
             for id in self.broker.core_ids() {
-                self.tell(id, move |core| core.shard.relieve_memory(wanted));
+                self.tell(id, move |core| {
+                    core.memory_last_missed.set(Some(now));
+                    core.shard.relieve_memory(wanted);
+                });
             }
         }
+    }
+
+    /// A large request can be waiting although the budget is far from tight.
+    pub fn is_memory_short(&self, since: Instant) -> bool {
+        self.broker.budget.is_tight() || self.memory_last_missed.get() >= Some(since)
     }
 }

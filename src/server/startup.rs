@@ -144,6 +144,7 @@ impl Life {
             max_connections: self.resources.max_connections(),
             fetch_session_slots: Arc::new(Semaphore::new(slots)),
             huge_frames: Arc::new(Semaphore::new(self.resources.memory_bytes >> 11)),
+            heavy_checks: Semaphore::new(self.resources.cpus.len()),
         })
     }
 

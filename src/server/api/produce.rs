@@ -6,6 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
@@ -18,9 +19,9 @@ use kafka_protocol::protocol::StrBytes;
 use super::dispatch::{Call, Close, Started};
 use super::partitions;
 use crate::config::TopicConfig;
-use crate::runtime::{Output, blocking};
+use crate::runtime::{Output, blocking, remote, sleep};
 use crate::server::connection::Client;
-use crate::server::core::Core;
+use crate::server::core::{Broker, Core, MEMORY_RETRY};
 use crate::server::messages::{Share, Shares};
 use crate::shard::{Append, AppendResult, Catalog};
 use crate::types::{Codec, PartitionKey, Timestamp, TimestampType, TopicId};
@@ -59,7 +60,8 @@ pub fn start(call: Call) -> Result<Started, Close> {
     let checked = {
         let catalog = core.shard.catalog();
         let batches = targets(&request, head.version, &catalog);
-        check(batches, &mut core.checker.borrow_mut(), now, &mut allowance)
+        let checker = &mut core.checker.borrow_mut();
+        check(batches, checker, &core.broker, now, &mut allowance)
     };
     if let Some(checked) = checked {
         let producing = Producing::start((core, client, waker), head, &request, checked, now);
@@ -70,13 +72,8 @@ pub fn start(call: Call) -> Result<Started, Close> {
     }
     let (core, client, waker) = (core.clone(), client.clone(), waker.clone());
     Ok(Started::later(async move {
-        let batches: Vec<_> = targets(&request, head.version, &core.shard.catalog()).collect();
-        let job = move || {
-            check(batches.into_iter(), &mut Checker::default(), now, &mut {
-                usize::MAX
-            })
-        };
-        let checked = blocking(job).await.expect("the allowance has no end");
+        let batches = targets(&request, head.version, &core.shard.catalog()).collect();
+        let checked = check_off_core(&core, batches, now).await;
         let producing = Producing::start((&core, &client, &waker), head, &request, checked, now);
         poll_fn(|_| {
             if producing.is_done() {
@@ -89,6 +86,26 @@ pub fn start(call: Call) -> Result<Started, Close> {
         let mut output = Output::default();
         producing.reply(output.end()).map(|()| output)
     }))
+}
+
+async fn check_off_core(
+    core: &Rc<Core>,
+    batches: Vec<(Target, Bytes)>,
+    now: Timestamp,
+) -> Vec<Checked> {
+    let _turn = remote(core.broker.heavy_checks.acquire()).await;
+    // Rewritten batches overdraw the budget. The waiting requests may fill it, but never this far.
+    let budget = core.broker.budget;
+    while budget.used() > budget.limit() / 4 * 5 {
+        core.ask_for_memory(0, Instant::now());
+        sleep(MEMORY_RETRY).await;
+    }
+    let (broker, mut allowance) = (core.broker.clone(), usize::MAX);
+    let job = move || {
+        let checker = &mut Checker::default();
+        check(batches.into_iter(), checker, &broker, now, &mut allowance)
+    };
+    blocking(job).await.expect("the allowance has no end")
 }
 
 /// Each partition's target and records, in the request's order.
@@ -136,6 +153,7 @@ fn rules(config: &TopicConfig, version: i16) -> BatchRules {
 fn check(
     batches: impl Iterator<Item = (Target, Bytes)>,
     checker: &mut Checker,
+    broker: &Broker,
     now: Timestamp,
     allowance: &mut usize,
 ) -> Option<Vec<Checked>> {
@@ -144,9 +162,19 @@ fn check(
         message: None,
         records: Vec::new(),
     };
+    let mut rewritten_bytes = 0;
     let mut check_one = |(target, records): (Target, Bytes)| {
         let (key, rules) = target.map_err(refuse)?;
-        let batch = checker.check(records, &rules, now, allowance)?;
+        // A few bytes can stand for gigabytes. The client sends the rest again after this error.
+        if rewritten_bytes * broker.peers.len() > broker.budget.limit() / 2 {
+            return Err(refuse(ResponseError::RequestTimedOut));
+        }
+        let received = records.as_ptr_range();
+        let mut batch = checker.check(records, &rules, now, allowance)?;
+        if !received.contains(&batch.body.as_ptr()) {
+            rewritten_bytes += batch.body.len();
+            batch.body = broker.budget.copy(&batch.body).into_bytes();
+        }
         // With no coordinator, no transaction can include the partition.
         if batch.header.is_transactional() {
             return Err(refuse(ResponseError::InvalidTxnState));

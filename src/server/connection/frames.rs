@@ -21,7 +21,8 @@ const SMALL_FRAME_BYTES: usize = 16 << 10;
 const HUGE_FRAME_BYTES: usize = 2 << 20;
 const SHARED_BYTES: usize = 128 << 10;
 const READ_BYTES: usize = 64 << 10;
-/// After a large frame the next is likely large too, and what is read of it here is copied.
+/// After a large frame the next is likely large too, and what is read of it here is copied. While
+/// memory is short, what is read here may have to wait outside the budget.
 const CAUTIOUS_READ_BYTES: usize = 1 << 10;
 
 #[derive(Default)]
@@ -58,10 +59,10 @@ struct Filling {
 pub struct Frames {
     /// Received and not yet handed out.
     input: Bytes,
-    /// Whether `input` lies in a buffer that it should not keep alive alone.
-    input_is_borrowed: bool,
+    /// Whether `input` lies in a buffer of the budget.
+    input_is_charged: bool,
     filling: Option<Filling>,
-    /// When the frame that is being filled got its memory.
+    /// Since when the rest of a frame has been awaited.
     begun: Option<Instant>,
     last_was_large: bool,
 }
@@ -82,41 +83,64 @@ impl Frames {
                     let room = filling.buffer.room();
                     socket.receive(&mut filling.buffer, room)?;
                 }
+                let size = filling.frame_bytes;
                 self.input = self
                     .filling
                     .take()
                     .expect("it is there")
                     .buffer
                     .into_bytes();
-                (self.begun, self.input_is_borrowed) = (None, true);
+                self.input_is_charged = true;
+                return Ok(self.take(size, budget));
             }
             let frame_bytes = self.frame_bytes(core)?;
-            if let Some(size) = frame_bytes.filter(|size| *size <= self.input.len()) {
-                self.last_was_large = size > SMALL_FRAME_BYTES;
-                let mut frame = self.input.split_to(size);
-                frame.advance(LENGTH_BYTES);
-                if self.input.is_empty() {
-                    self.input = Bytes::new();
-                }
-                return Ok(Received::Frame(frame));
-            }
             let is_spent = !budget.has_room(0);
             match frame_bytes.filter(|_| self.input.len() >= HEAD_BYTES) {
+                Some(size) if is_spent && self.is_produce() => return Ok(self.wait_for(size)),
+                Some(size) if size <= self.input.len() => return Ok(self.take(size, budget)),
                 Some(size) if size > SMALL_FRAME_BYTES || is_spent => {
                     if !self.reserve(size, core, now) {
-                        return Ok(Received::NoMemory(size));
+                        return Ok(self.wait_for(size));
                     }
                 }
-                _ if !socket.is_readable() => return Ok(Received::Nothing),
+                _ if !socket.is_readable() => {
+                    if !self.input.is_empty() {
+                        self.begun.get_or_insert(now);
+                    }
+                    return Ok(Received::Nothing);
+                }
                 _ if is_spent => {
                     self.receive_shared(socket, core, HEAD_BYTES - self.input.len())?
                 }
-                _ if self.last_was_large && self.input.is_empty() => {
+                _ if self.input.is_empty() && (self.last_was_large || budget.is_tight()) => {
                     self.receive_shared(socket, core, CAUTIOUS_READ_BYTES)?;
                 }
                 _ => self.receive_shared(socket, core, READ_BYTES)?,
             }
         }
+    }
+
+    fn take(&mut self, frame_bytes: usize, budget: &'static Budget) -> Received {
+        (self.begun, self.last_was_large) = (None, frame_bytes > SMALL_FRAME_BYTES);
+        let mut frame = self.input.split_to(frame_bytes);
+        frame.advance(LENGTH_BYTES);
+        if self.input.is_empty() {
+            self.input = Bytes::new();
+        }
+        Received::Frame(match self.input_is_charged {
+            true => frame,
+            false => budget.copy(&frame).into_bytes(),
+        })
+    }
+
+    /// The delay is not the client's, so its deadline starts afresh.
+    fn wait_for(&mut self, frame_bytes: usize) -> Received {
+        self.begun = None;
+        Received::NoMemory(frame_bytes)
+    }
+
+    fn is_produce(&self) -> bool {
+        self.input[LENGTH_BYTES..HEAD_BYTES] == (ApiKey::Produce as i16).to_be_bytes()
     }
 
     /// The size of the frame that `input` starts with, once its length has arrived.
@@ -144,9 +168,7 @@ impl Frames {
     fn reserve(&mut self, frame_bytes: usize, core: &Core, now: Instant) -> bool {
         let budget = core.broker.budget;
         // Heartbeats and fetches go on when producers have spent the budget.
-        let is_produce =
-            self.input[LENGTH_BYTES..HEAD_BYTES] == (ApiKey::Produce as i16).to_be_bytes();
-        if (is_produce || frame_bytes > SMALL_FRAME_BYTES) && !budget.has_room(frame_bytes) {
+        if frame_bytes > SMALL_FRAME_BYTES && !budget.has_room(frame_bytes) {
             return false;
         }
         let kib = (frame_bytes > HUGE_FRAME_BYTES).then_some((frame_bytes >> 10) as u32);
@@ -178,7 +200,7 @@ impl Frames {
         buffer.extend(&self.input);
         if socket.receive(buffer, limit.min(buffer.room()))? > 0 {
             self.input = buffer.share(start..buffer.filled().len());
-            self.input_is_borrowed = true;
+            self.input_is_charged = true;
         }
         Ok(())
     }
@@ -192,10 +214,11 @@ impl Frames {
         }
     }
 
-    /// Called before the connection waits.
-    pub fn rest(&mut self, core: &Core) {
-        if std::mem::take(&mut self.input_is_borrowed) && !self.input.is_empty() {
-            self.input = core.broker.budget.copy(&self.input).into_bytes();
+    /// Called before the connection waits. What is left of its last read leaves the budget, or
+    /// the connections that wait for memory could hold all of it between them.
+    pub fn rest(&mut self) {
+        if std::mem::take(&mut self.input_is_charged) && !self.input.is_empty() {
+            self.input = Bytes::copy_from_slice(&self.input);
         }
     }
 }

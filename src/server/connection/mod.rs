@@ -29,8 +29,8 @@ const MAX_PRODUCING: usize = 128;
 /// After this much work, counted in bytes, other connections get their turn.
 const WORK_PER_TURN: usize = 2 << 20;
 const WORK_PER_REQUEST: usize = 16 << 10;
-/// How long a reader may take nothing while memory is short.
-const STALLED_READER: Duration = Duration::from_secs(5);
+/// How long a client may pause within a request or a reply while memory is short.
+const MAX_STALL: Duration = Duration::from_secs(5);
 
 /// What requests know of their connection. It moves with the connection.
 pub struct Client {
@@ -83,7 +83,12 @@ impl Connection {
             self.collect_replies(cx, &mut work);
             self.send(now, &mut work)?;
             while work < WORK_PER_TURN && self.may_start(cx) {
-                match self.frames.next(&self.socket, &self.core, now) {
+                let has_arrived = self.socket.is_readable();
+                let received = self.frames.next(&self.socket, &self.core, now);
+                if has_arrived || !matches!(received, Ok(Received::Nothing)) {
+                    self.last_progress = now;
+                }
+                match received {
                     Ok(Received::Frame(frame)) => self.start(frame, cx, &mut work),
                     Ok(Received::Nothing) => break,
                     Ok(Received::NoMemory(wanted)) => {
@@ -93,7 +98,6 @@ impl Connection {
                     }
                     Err(close) => self.close_for(close),
                 }
-                self.last_progress = now;
             }
             if work == before {
                 break;
@@ -102,12 +106,15 @@ impl Connection {
                 break;
             }
         }
-        self.frames.rest(&self.core);
+        self.frames.rest();
         self.check_end()?;
         if wants_memory {
             self.alarm.is_due(now + MEMORY_RETRY, now, cx.waker());
         }
-        self.check_deadlines(now, cx)
+        self.check_deadlines(now, cx).map_err(|close| {
+            self.close_for(close);
+            End::Close
+        })
     }
 
     fn may_start(&mut self, cx: &Context) -> bool {
@@ -215,25 +222,29 @@ impl Connection {
         }
     }
 
-    fn check_deadlines(&mut self, now: Instant, cx: &Context) -> Result<(), End> {
+    fn check_deadlines(&mut self, now: Instant, cx: &Context) -> Result<(), Close> {
         let config = &self.core.broker.config;
         let mut is_due = |since: Instant, span| {
             since
                 .checked_add(span)
                 .is_some_and(|deadline| self.alarm.is_due(deadline, now, cx.waker()))
         };
-        let is_waiting = self.next.is_some() || !self.producing.is_empty();
-        let mut expired = self
-            .frames
-            .begun()
-            .is_some_and(|since| is_due(since, config.request_timeout));
-        if !self.output.is_empty() && is_due(self.last_progress, STALLED_READER) {
-            expired |= self.core.broker.budget.is_tight();
-            is_due(now, STALLED_READER);
+        let unread_since = (!self.output.is_empty()).then_some(self.last_progress);
+        if let Some(since) = self.frames.begun().or(unread_since) {
+            if is_due(since, config.request_timeout) {
+                return Err(Close::because("it has stalled for request.timeout.ms"));
+            }
+            if is_due(self.last_progress, MAX_STALL) {
+                if self.core.is_memory_short(now - MAX_STALL) {
+                    return Err(Close::because("it has stalled while memory is short"));
+                }
+                is_due(now, MAX_STALL);
+            }
         }
-        if !is_waiting || !self.output.is_empty() {
-            expired |= is_due(self.last_progress, config.connections_max_idle);
+        let is_served = self.next.is_some() || !self.producing.is_empty();
+        if !is_served && is_due(self.last_progress, config.connections_max_idle) {
+            return Err(Close::because("it was idle for connections.max.idle.ms"));
         }
-        if expired { Err(End::Close) } else { Ok(()) }
+        Ok(())
     }
 }

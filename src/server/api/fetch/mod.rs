@@ -27,6 +27,10 @@ use crate::types::{CoreId, Offset};
 use crate::wire::fetch_reply::{FetchReply, FetchedPartition, TopicLabel};
 use crate::wire::frame::{RequestHead, decode_request};
 
+/// Partitions that do not exist take memory outside the budget, as much as the client likes. A
+/// fetch with more of them than this neither waits nor keeps its session.
+const MAX_UNKNOWN_BYTES: usize = 1 << 20;
+
 struct Limits {
     min_bytes: usize,
     max_bytes: usize,
@@ -39,6 +43,8 @@ struct Round {
     bytes: usize,
     /// There is something that the client should not have to wait to hear.
     is_urgent: bool,
+    /// See [`MAX_UNKNOWN_BYTES`].
+    is_bloated: bool,
 }
 
 pub fn start(call: Call) -> Result<Started, Close> {
@@ -105,7 +111,9 @@ async fn fetch(
         partitions,
     };
     let output = reply.encode(head.correlation_id, head.version);
-    session.keep(&mut client.fetch_session.borrow_mut());
+    if !round.is_bloated {
+        session.keep(&mut client.fetch_session.borrow_mut());
+    }
     Ok(output)
 }
 
@@ -114,7 +122,7 @@ async fn read_until_enough(core: &Rc<Core>, session: &FetchSession, limits: &Lim
     let mut may_wait = limits.min_bytes > 0 && limits.deadline > Instant::now();
     loop {
         let round = read(core, session, limits, may_wait.then_some(&mut parked)).await;
-        if !may_wait || round.is_urgent || round.bytes >= limits.min_bytes {
+        if !may_wait || round.is_urgent || round.is_bloated || round.bytes >= limits.min_bytes {
             return round;
         }
         // A parked fetch holds no records.
@@ -136,6 +144,7 @@ async fn read(
 ) -> Round {
     let mut shares = Shares::default();
     let mut results = Vec::with_capacity(session.len());
+    let mut unknown_bytes = 0;
     let image = core.shard.catalog().image().clone();
     for (place, wanted) in session.wanted().enumerate() {
         let topic = match &*wanted.topic {
@@ -143,7 +152,10 @@ async fn read(
             TopicLabel::Id(id) => partitions::by_id(&image, *id),
         };
         results.push(match partitions::key(topic, wanted.partition.0) {
-            Err(error) => (None, Err(error)),
+            Err(error) => {
+                unknown_bytes += wanted.size();
+                (None, Err(error))
+            }
             Ok(key) => {
                 let Wanted {
                     offset,
@@ -212,6 +224,7 @@ async fn read(
         results,
         bytes,
         is_urgent,
+        is_bloated: unknown_bytes > MAX_UNKNOWN_BYTES,
     }
 }
 

@@ -33,6 +33,16 @@ pub struct Wanted {
     had_records: bool,
 }
 
+impl Wanted {
+    /// Roughly the memory that it takes.
+    pub fn size(&self) -> usize {
+        match &*self.topic {
+            TopicLabel::Name(name) => size_of::<Self>() + name.len(),
+            TopicLabel::Id(_) => size_of::<Self>(),
+        }
+    }
+}
+
 /// A fetch without a session has one too, which is not kept.
 #[derive(Debug, Default)]
 pub struct FetchSession {
