@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod clients;
 pub mod connection;
+pub mod load;
 pub mod requests;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,8 @@ pub struct Broker {
     process: Child,
     address: SocketAddr,
     settings: BTreeMap<String, String>,
+    /// A command that runs the broker's, which follows it, in its own process.
+    launcher: Vec<String>,
     home: TempDir,
 }
 
@@ -53,6 +56,23 @@ pub struct Counters {
 impl Broker {
     /// Starts a broker with two shards, unless `settings` has `cores`, and waits until it listens.
     pub fn start(settings: &[(&str, &str)]) -> Self {
+        Self::start_through(&[], settings)
+    }
+
+    /// Like [`start`](Self::start), with `launcher` in front of the broker's command line.
+    pub fn start_through(launcher: &[&str], settings: &[(&str, &str)]) -> Self {
+        let mut broker = Self::launch(launcher, settings);
+        broker.await_listening(0);
+        broker
+    }
+
+    /// Requires that a new broker does not start, and returns its message.
+    pub fn refusal(launcher: &[&str], settings: &[(&str, &str)]) -> String {
+        Self::launch(launcher, settings).await_refusal(0)
+    }
+
+    fn launch(launcher: &[&str], settings: &[(&str, &str)]) -> Self {
+        let launcher: Vec<_> = launcher.iter().map(|&word| word.to_owned()).collect();
         let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut all = BTreeMap::new();
         set(
@@ -64,26 +84,40 @@ impl Broker {
             ],
         );
         set(&mut all, settings);
-        let mut broker = Self {
-            process: spawn(&home, &all),
+        Self {
+            process: spawn(&launcher, &home, &all),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             settings: all,
+            launcher,
             home,
-        };
-        broker.await_listening(0);
-        broker
+        }
     }
 
     /// After [`stop`](Self::stop) or [`kill`](Self::kill), starts again on the same data and port.
     /// `changes` go on top of the earlier settings.
     pub fn restart(&mut self, changes: &[(&str, &str)]) {
+        let seen = self.relaunch(changes);
+        self.await_listening(seen);
+    }
+
+    /// Requires that a [`restart`](Self::restart) fails, and returns the message. The changes
+    /// are then forgotten.
+    pub fn refused_restart(&mut self, changes: &[(&str, &str)]) -> String {
+        let earlier = self.settings.clone();
+        let seen = self.relaunch(changes);
+        self.settings = earlier;
+        self.await_refusal(seen)
+    }
+
+    /// Returns how long the log was until then.
+    fn relaunch(&mut self, changes: &[(&str, &str)]) -> usize {
         assert!(!self.is_running(), "stop or kill the broker first");
         let listener = format!("PLAINTEXT://{}", self.address);
         set(&mut self.settings, &[("listeners", &listener)]);
         set(&mut self.settings, changes);
         let seen = self.log().len();
-        self.process = spawn(&self.home, &self.settings);
-        self.await_listening(seen);
+        self.process = spawn(&self.launcher, &self.home, &self.settings);
+        seen
     }
 
     /// Sends SIGTERM and requires a successful exit.
@@ -145,6 +179,18 @@ impl Broker {
         String::from_utf8_lossy(&fs::read(log_path(&self.home)).unwrap()).into_owned()
     }
 
+    /// The broker's threads, descriptors and more.
+    pub fn proc_dir(&self) -> PathBuf {
+        Path::new("/proc").join(self.pid().to_string())
+    }
+
+    fn await_refusal(&mut self, seen: usize) -> String {
+        assert_eq!(self.wait().code(), Some(1));
+        let log = self.log();
+        let (_, message) = log[seen..].split_once("error: ").expect("a message");
+        message.to_owned()
+    }
+
     fn await_listening(&mut self, seen: usize) {
         let rest = self.await_log(seen, "listening on 127.0.0.1:");
         let port = rest.split(|c: char| !c.is_ascii_digit()).next().unwrap();
@@ -181,6 +227,13 @@ pub fn cores(shards: usize) -> String {
     list.join(",")
 }
 
+/// The number after `name:` in a `status` file of `/proc`.
+pub fn status_number(directory: &Path, name: &str) -> u64 {
+    let status = fs::read_to_string(directory.join("status")).unwrap();
+    let (_, rest) = status.split_once(&format!("\n{name}:")).unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
 /// Repeats `attempt` until it gives a value, and panics after [`PATIENCE`].
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
@@ -201,11 +254,13 @@ fn log_path(home: &TempDir) -> PathBuf {
     home.path().join("stderr")
 }
 
-fn spawn(home: &TempDir, settings: &BTreeMap<String, String>) -> Child {
+fn spawn(launcher: &[String], home: &TempDir, settings: &BTreeMap<String, String>) -> Child {
     let mut log = File::options();
     let log = log.create(true).append(true).open(log_path(home)).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
-    command.arg("serve").current_dir(home.path());
+    let own = [env!("CARGO_BIN_EXE_corelog"), "serve"];
+    let mut words = launcher.iter().map(String::as_str).chain(own);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).current_dir(home.path());
     for (key, value) in settings {
         command.arg("--override").arg(format!("{key}={value}"));
     }

@@ -62,6 +62,7 @@ fn every_codec_is_stored_as_sent() {
     for (name, codec) in [
         ("gzip", Codec::Gzip),
         ("snappy", Codec::SnappyRaw),
+        ("lz4", Codec::Lz4),
         ("zstd", Codec::Zstd),
     ] {
         let topic = connection.create_topic(name, 2, &[]);

@@ -3,5 +3,10 @@
 mod bench;
 mod cli;
 mod conformance;
+mod cores;
+mod data_paths;
 pub mod harness;
 mod librdkafka;
+mod limits;
+mod memory;
+mod startup;

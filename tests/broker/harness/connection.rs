@@ -38,6 +38,12 @@ impl Connection {
         Self { stream, sent: 0 }
     }
 
+    /// Whether the broker has closed its end, however much is left to read.
+    pub fn is_closed_by_broker(&self) -> bool {
+        // A close behind unsent bytes shows only when the broker's kernel rejects new ones.
+        (&self.stream).write(&[0]).is_err()
+    }
+
     /// Sends a request and requires its reply.
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
         let pending = self.send(version, request);
