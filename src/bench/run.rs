@@ -25,6 +25,8 @@ use crate::client::topics::NewTopic;
 use crate::types::Timestamp;
 
 const TICK: Duration = Duration::from_millis(50);
+/// While waiting for an end whose time matters.
+const SHORT_TICK: Duration = Duration::from_millis(5);
 /// A core that is busier than this may have been what held the rate down.
 const LIMITING_CPU_SHARE: f64 = 0.9;
 /// How long the logs may stand still while they lack records that were sent without `acks=all`.
@@ -292,6 +294,11 @@ impl Run<'_, '_> {
         let start = Instant::now();
         self.outcome.start_unix_ms = Timestamp::now().0;
         self.launch_readers(start);
+        let tick = if workload.rate == Rate::ReadOnly && !workload.repeat {
+            SHORT_TICK
+        } else {
+            TICK
+        };
         let (mut busiest_seconds, mut is_over) = (0.0, false);
         while !is_over {
             let end =
@@ -300,7 +307,7 @@ impl Run<'_, '_> {
                 self.tick(
                     "measuring",
                     start.elapsed().div_duration_f64(workload.duration),
-                    left,
+                    left.min(tick),
                 )?;
                 is_over = self.ends_early(backlog, start.elapsed());
             }
@@ -334,11 +341,11 @@ impl Run<'_, '_> {
     /// would not show.
     fn drain(&mut self) -> anyhow::Result<()> {
         while self.producers.is_running() {
-            self.tick("finishing", 1.0, TICK / 10)?;
+            self.tick("finishing", 1.0, SHORT_TICK)?;
         }
         self.publish_written()?;
         while self.readers.is_running() {
-            self.tick("finishing", 1.0, TICK / 10)?;
+            self.tick("finishing", 1.0, SHORT_TICK)?;
         }
         let (rest, last) = (
             self.meter.cut(),
@@ -395,48 +402,52 @@ impl Run<'_, '_> {
             cleanup,
             ..
         } = &**self.shared;
-        let before = self.meter.totals();
         let starts = topic::locate(self.client, topic, workload, Place::Start)?;
         if cleanup.expires && starts.values().all(|start| start.0 == 0) {
             self.outcome
                 .notes
                 .push("Retention deleted nothing during the run.".into());
         }
+        let totals = self.meter.totals();
+        let mut records = totals.produced - self.meter.backlog(totals);
         let mut fault = self.take_fault();
         if fault.is_none() && (workload.readers == 0 || cleanup.compacts) {
-            let shares = self.rig.cores.len().min(workload.partitions);
-            let shares = (0..shares)
-                .map(|first| Reader::positions((first..workload.partitions).step_by(shares)));
-            self.readers =
-                Crew::new(shares.map(|positions| Reader::new(self.shared.clone(), positions)));
-            self.readers.connect(self.shared)?;
-            self.readers
-                .launch(self.shared, &self.rig.cores, |reader, _| {
-                    reader.role = Role::Audit
-                });
-            let mut read = 0;
-            while self.readers.is_running() {
-                self.tick(
-                    "checking",
-                    read as f64 / before.produced.max(1) as f64,
-                    TICK,
-                )?;
-                read = self.meter.totals().consumed - before.consumed;
-            }
-            if cleanup.compacts && read == before.produced {
+            records = self.read_back()?;
+            if cleanup.compacts && records == totals.produced {
                 self.outcome
                     .notes
                     .push("Compaction removed nothing during the run.".into());
             }
             fault = self.take_fault();
         }
-        self.outcome.check = fault.map_or(
-            Check::Passed {
-                records: before.produced,
-            },
-            |reason| Check::Failed { reason },
-        );
+        self.outcome.check =
+            fault.map_or(Check::Passed { records }, |reason| Check::Failed { reason });
         Ok(())
+    }
+
+    /// Returns how many records the topic still has.
+    fn read_back(&mut self) -> anyhow::Result<u64> {
+        let (before, partitions) = (self.meter.totals(), self.shared.workload.partitions);
+        let shares = self.rig.cores.len().min(partitions);
+        let shares =
+            (0..shares).map(|first| Reader::positions((first..partitions).step_by(shares)));
+        self.readers =
+            Crew::new(shares.map(|positions| Reader::new(self.shared.clone(), positions)));
+        self.readers.connect(self.shared)?;
+        self.readers
+            .launch(self.shared, &self.rig.cores, |reader, _| {
+                reader.role = Role::Audit
+            });
+        let mut read = 0;
+        while self.readers.is_running() {
+            self.tick(
+                "checking",
+                read as f64 / before.produced.max(1) as f64,
+                TICK,
+            )?;
+            read = self.meter.totals().consumed - before.consumed;
+        }
+        Ok(read)
     }
 
     fn take_fault(&mut self) -> Option<String> {

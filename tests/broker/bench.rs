@@ -311,6 +311,24 @@ fn a_sweep_makes_a_run_for_each_value_and_saved_runs_can_be_compared() {
 }
 
 #[test]
+fn a_search_halves_the_rate_until_it_gives_up_on_an_impossible_bound() {
+    let ended = start(&format!("bench sweep {BRIEF} --json --max-p99 1us")).end();
+    ended.assert_failed_with("none of these rates had a p99 within");
+    let label = |line| {
+        serde_json::from_str::<Value>(line).unwrap()["label"]
+            .as_str()
+            .unwrap()
+            .parse()
+    };
+    let rates: Vec<u64> = ended.stdout.lines().flat_map(label).collect();
+    assert_eq!(rates.len(), 6);
+    assert!(
+        rates.is_sorted_by(|low, high| *low == high / 2),
+        "{rates:?}"
+    );
+}
+
+#[test]
 fn runs_that_start_together_can_be_merged() {
     let (broker, saved) = (Broker::start(&[]), scratch());
     let time = jiff::Timestamp::now() + Duration::from_secs(5);

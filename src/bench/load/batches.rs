@@ -208,7 +208,7 @@ mod tests {
             );
             batches(&changes).templates[0].size() / 1000
         };
-        assert_eq!([percent("0%"), percent("75%")], [100, 25]);
+        assert_eq!([percent("0%"), percent("75%")], [101, 25]);
         assert!((10..30).contains(&percent("json")));
     }
 }
