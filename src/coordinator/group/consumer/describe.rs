@@ -1,5 +1,7 @@
 //! What a consumer group shows to administrators.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
@@ -40,7 +42,7 @@ impl ConsumerGroup {
                     metadata.topics.iter().cloned().map(TopicName).collect(),
                 )
                 .with_subscribed_topic_regex(Some(metadata.regex.clone().unwrap_or_default()))
-                .with_assignment(assignment(env, member.current.assigned.keys()))
+                .with_assignment(assignment(env, BTreeSet::from_iter(member.current.held())))
                 .with_target_assignment(assignment(env, self.target_of(id)))
                 .with_member_type(metadata.classic.is_none().into())
         });
