@@ -17,7 +17,7 @@ mod classic_groups;
 mod configs;
 mod consumer_groups;
 mod coordinators;
-mod create_partitions;
+pub mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
@@ -31,7 +31,7 @@ mod idempotence;
 mod leader_epochs;
 mod list_offsets;
 mod metadata;
-mod offsets;
+pub mod offsets;
 mod produce;
 mod static_members;
 

@@ -1,4 +1,6 @@
 //! Runs the real `corelog` binary on a free port and a temporary data directory.
+//!
+//! `CORELOG_BIN` names another build to run, by its absolute path.
 
 pub mod batch;
 pub mod clients;
@@ -257,7 +259,8 @@ fn log_path(home: &TempDir) -> PathBuf {
 fn spawn(launcher: &[String], home: &TempDir, settings: &BTreeMap<String, String>) -> Child {
     let mut log = File::options();
     let log = log.create(true).append(true).open(log_path(home)).unwrap();
-    let own = [env!("CARGO_BIN_EXE_corelog"), "serve"];
+    let program = std::env::var("CORELOG_BIN").unwrap_or(env!("CARGO_BIN_EXE_corelog").into());
+    let own = [&program, "serve"];
     let mut words = launcher.iter().map(String::as_str).chain(own);
     let mut command = Command::new(words.next().unwrap());
     command.args(words).current_dir(home.path());

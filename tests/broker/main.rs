@@ -5,6 +5,7 @@ mod cli;
 mod conformance;
 mod cores;
 mod data_paths;
+mod groups;
 pub mod harness;
 mod librdkafka;
 mod limits;

@@ -26,7 +26,7 @@ pub fn grow(case: &mut Case, topic: &Topic, count: i32) {
     case.connection.await_partitions(topic, count);
 }
 
-fn request(counts: &[(&Topic, i32)]) -> CreatePartitionsRequest {
+pub fn request(counts: &[(&Topic, i32)]) -> CreatePartitionsRequest {
     let topics = counts.iter().map(|&(topic, count)| {
         CreatePartitionsTopic::default()
             .with_name(topic.name.clone())
