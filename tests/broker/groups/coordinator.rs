@@ -114,7 +114,7 @@ fn commits_of_many_groups_share_disk_writes() {
 fn a_waiting_join_does_not_outlast_its_connection() {
     let (broker, mut connection, _) = start(1);
     let sockets = || {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
+        let descriptors = fs::read_dir(broker.proc_dir().join("fd")).unwrap();
         let targets = descriptors
             .flatten()
             .flat_map(|it| fs::read_link(it.path()));

@@ -10,7 +10,7 @@ use kafka_protocol::protocol::Request;
 use super::{SESSION_MS, create_offsets_topic, heartbeat, join, sync};
 use crate::conformance::offsets::commit;
 use crate::harness::requests::{Topic, text};
-use crate::harness::{Broker, Connection};
+use crate::harness::{Broker, Connection, status_number};
 
 /// Members of different groups share this many connections.
 const MIN_CONNECTIONS: usize = 50;
@@ -205,7 +205,7 @@ impl Run {
 
     /// Of the threads that are alive. The process's own total counts in steps of 10 ms.
     fn cpu_us(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.broker.pid())).unwrap();
+        let threads = fs::read_dir(self.broker.proc_dir().join("task")).unwrap();
         let stats = threads
             .flatten()
             .flat_map(|it| fs::read_to_string(it.path().join("schedstat")));
@@ -213,8 +213,7 @@ impl Run {
     }
 
     fn resident_mib(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.broker.pid())).unwrap();
-        first_number(status.split_once("VmRSS:").unwrap().1) / 1024.0
+        status_number(&self.broker.proc_dir(), "VmRSS") as f64 / 1024.0
     }
 }
 
