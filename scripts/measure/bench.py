@@ -37,6 +37,11 @@ def cut_to(binary: Path, outcome: Json, span: tuple[float, float]) -> Json:
     return dict(json.loads(run([binary, "bench", "compare", "/dev/stdin", "--json"], saved)))
 
 
+def flaws(*summaries: Json) -> str:
+    """The runs' notes, each of which says that a run did not go as its workload asks."""
+    return " ".join(note for summary in summaries for note in summary.get("notes", []))
+
+
 def summary(outcome: Json) -> Json:
     """Rates are of the records produced, or of those consumed if the workload only reads."""
     figures = outcome["figures"]

@@ -22,7 +22,7 @@ from measure.bench import measured_span, run_bench
 from measure.brokers import Corelog
 from measure.system import CACHE, ROOT, Failure, add_machine_options, corelog_binary, run, run_main
 
-INFERNO_VERSION = "0.12.3"
+INFERNO_VERSION = "0.12.8"
 # A prime, so that sampling does not fall in step with a timer.
 SAMPLES_PER_SECOND = 997
 

@@ -26,7 +26,7 @@ SHARE_OF_WINDOWS = 0.3
 WARM_UP_S = 1
 # Without handoff, chance may put every connection on its partitions' shard.
 MIN_FORWARDED_SHARE = 0.25
-ATTEMPTS = 5
+ATTEMPTS = 10
 MAX_FORWARDING_COST = 1.25
 # A gain has to stand out from the noise.
 MIN_HANDOFF_GAIN = 1.05
@@ -34,8 +34,10 @@ MIN_HANDOFF_GAIN = 1.05
 METHOD = """\
 corelog alone, at saturation, with its shards dealt out over the CPUs other than the load's, or
 over both where there are only two. CPU time is the mean over the run. With two shards, each of
-16 connections writes to the partitions of one shard or to all. The cost of a forwarded record
-is extrapolated from the first and the last of those to a forwarded share of 100%."""
+16 connections writes to the partitions of one shard, or to all. Without handoff it is chance
+whether a connection lands on its partitions' shard, and a run in which nearly all did is
+repeated: the gain shown is that of connections which had to move. The cost of a forwarded
+record comes from the runs with and without handoff, scaled to forwarded shares of 0% and 100%."""
 
 
 class Shards(Section):
@@ -55,8 +57,8 @@ class Shards(Section):
     def targets(self, results: Results) -> list[Target]:
         targets = []
         for shape, request in SHAPES.items():
-            local, unmoved, spread = (self.row(results, f"{shape}-{it}") for it in ROUTES)
-            local_us, forwarded_us = local_and_forwarded_us(local, spread)
+            local, unmoved = (self.row(results, f"{shape}-{it}") for it in ("local", "unmoved"))
+            local_us, forwarded_us = local_and_forwarded_us(local, unmoved)
             what = f"CPU for a record, forwarded / local, {request} a request"
             targets.append(
                 Target(what, forwarded_us, local_us, MAX_FORWARDING_COST, "µs", at_most=True)
@@ -100,12 +102,12 @@ def cpu_us(row: Json) -> float | None:
     return ratio(1e6, row.get("mean_records_per_cpu_second"))
 
 
-def local_and_forwarded_us(local: Json, spread: Json) -> tuple[float | None, float | None]:
+def local_and_forwarded_us(local: Json, unmoved: Json) -> tuple[float | None, float | None]:
     """The ends of the line through two runs' forwarded shares and costs."""
-    low_us, high_us = cpu_us(local), cpu_us(spread)
+    low_us, high_us = cpu_us(local), cpu_us(unmoved)
     if low_us is None or high_us is None:
         return None, None
-    low_share, high_share = local["forwarded_share"], spread["forwarded_share"]
+    low_share, high_share = local["forwarded_share"], unmoved["forwarded_share"]
     if high_share - low_share < MIN_FORWARDED_SHARE:
         return None, None
     slope = (high_us - low_us) / (high_share - low_share)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from measure.bench import cut_to, measured_span, summary
+from measure.bench import cut_to, flaws, measured_span, summary
 from measure.brokers import Corelog
 from measure.lab import CORELOG, Lab, Plan
 from measure.results import Results
@@ -50,13 +50,13 @@ class Slowdowns(Section):
         return cases | {DELETION: deletion}
 
     def targets(self, results: Results) -> list[Target]:
-        plain = results.get(self.name, PLAIN, CORELOG).get("produce_p99_ms")
+        plain = results.get(self.name, PLAIN, CORELOG)
         targets = []
         for case, title in TITLES.items():
             row = results.get(self.name, case, CORELOG)
-            what, flaw = f"Produce p99 {title} / plain", " ".join(row.get("notes", []))
-            p99 = row.get("produce_p99_ms")
-            targets.append(Target(what, p99, plain, MAX_SLOWDOWN, "ms", at_most=True, flaw=flaw))
+            what, flaw = f"Produce p99 {title} / plain", flaws(row, plain)
+            p99, usual = row.get("produce_p99_ms"), plain.get("produce_p99_ms")
+            targets.append(Target(what, p99, usual, MAX_SLOWDOWN, "ms", at_most=True, flaw=flaw))
         row = results.get(self.name, BACKLOG, CORELOG)
         last, first = row.get("last_backlog_records"), row.get("first_backlog_records")
         what = "backlog in records, at the end / at the start"

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from measure.bench import summary
+from measure.bench import flaws, summary
 from measure.lab import BROKERS, CORELOG, FLUSHED, KAFKA, TITLES, Lab, Plan
 from measure.results import Results
 from measure.section import Cases, Section
@@ -73,13 +73,11 @@ class Workloads(Section):
                 what = f"`{name}` bandwidth, corelog / the disk's {title}"
                 ours, theirs = rows[CORELOG].get(key), bandwidth.get(disk_key)
                 targets.append(Target(what, ours, theirs, DISK_SHARE, "MB/s"))
+        runs = [results.get(self.name, "latency", it) for it in (KAFKA, CORELOG)]
         for percentile, bound in LATENCY_TARGETS.items():
-            theirs, ours = (
-                results.get(self.name, "latency", it).get(f"end_to_end_{percentile}_ms")
-                for it in (KAFKA, CORELOG)
-            )
+            theirs, ours = (run.get(f"end_to_end_{percentile}_ms") for run in runs)
             what = f"`latency` {percentile}, Kafka / corelog"
-            targets.append(Target(what, theirs, ours, bound, "ms"))
+            targets.append(Target(what, theirs, ours, bound, "ms", flaw=flaws(*runs)))
         return targets
 
     def report(self, results: Results) -> str:
