@@ -1,6 +1,9 @@
 //! Draws lines as SVG.
 
+use std::ops::Range;
+
 use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
+use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
 use super::number::quantity;
@@ -105,25 +108,23 @@ impl Chart {
 
     fn x_span(&self) -> Span {
         let end = self.points().map(|(x, _)| x).fold(1.0, f64::max);
+        let Some(labels) = &self.x.labels else {
+            return Span::up_to(end);
+        };
+        let ticks = (0..labels.len()).step_by(labels.len() / MAX_TICKS + 1);
         Span {
             range: 0.0..end,
-            whole_ticks: self.x.labels.is_some(),
+            ticks: ticks.map(|tick| tick as f64).collect(),
         }
     }
 
     fn y_span(&self) -> Span {
         let places = || self.points().map(|(_, y)| self.y_scale.place(y));
         match self.y_scale {
-            Scale::FromZero => Span {
-                range: 0.0..places().fold(1.0, f64::max) * 1.05,
-                whole_ticks: false,
-            },
+            Scale::FromZero => Span::up_to(places().fold(1.0, f64::max) * 1.05),
             Scale::Logarithmic => {
                 let low = places().reduce(f64::min).unwrap_or_default().floor();
-                Span {
-                    range: low..places().fold(low + 1.0, f64::max).ceil(),
-                    whole_ticks: true,
-                }
+                Span::of_decades(low, places().fold(low + 1.0, f64::max).ceil())
             }
         }
     }
@@ -145,15 +146,36 @@ impl Scale {
     }
 }
 
-/// A linear axis that can keep its ticks to whole numbers.
+/// A linear axis with chosen ticks.
 struct Span {
-    range: std::ops::Range<f64>,
-    whole_ticks: bool,
+    range: Range<f64>,
+    ticks: Vec<f64>,
 }
 
 impl Span {
-    fn linear(&self) -> plotters::coord::types::RangedCoordf64 {
-        self.range.clone().into()
+    fn up_to(end: f64) -> Self {
+        Self {
+            range: 0.0..end,
+            ticks: RangedCoordf64::from(0.0..end).key_points(MAX_TICKS),
+        }
+    }
+
+    /// Between two powers of ten, given by their exponents.
+    fn of_decades(low: f64, high: f64) -> Self {
+        let steps: &[f64] = if high - low <= 4.0 {
+            &[1.0, 2.0, 5.0]
+        } else {
+            &[1.0]
+        };
+        let ticks = (low as i32..high as i32).flat_map(|decade| {
+            steps
+                .iter()
+                .map(move |step| f64::from(decade) + step.log10())
+        });
+        Self {
+            range: low..high,
+            ticks: ticks.chain([high]).collect(),
+        }
     }
 }
 
@@ -162,22 +184,14 @@ impl Ranged for Span {
     type ValueType = f64;
 
     fn map(&self, value: &f64, limit: (i32, i32)) -> i32 {
-        self.linear().map(value, limit)
+        RangedCoordf64::from(self.range()).map(value, limit)
     }
 
     fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
-        if !self.whole_ticks {
-            return self.linear().key_points(MAX_TICKS);
-        }
-        let (first, last) = (self.range.start as i64, self.range.end as i64);
-        let step = (last - first) as usize / MAX_TICKS + 1;
-        (first..=last)
-            .step_by(step)
-            .map(|tick| tick as f64)
-            .collect()
+        self.ticks.clone()
     }
 
-    fn range(&self) -> std::ops::Range<f64> {
+    fn range(&self) -> Range<f64> {
         self.range.clone()
     }
 }

@@ -125,7 +125,7 @@ pub fn by_name(runs: &[Outcome], of: fn(&Outcome) -> Settings) -> Vec<(String, V
 }
 
 pub fn workload(run: &Outcome) -> Settings {
-    let name = ("workload".to_string(), run.workload.clone());
+    let name = ("name".to_string(), run.workload.clone());
     [name].into_iter().chain(run.settings.clone()).collect()
 }
 
