@@ -41,6 +41,9 @@ pub trait FileSystem: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a directory with all that it holds.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Like [`Self::remove`], but frees the space a little at a time, so that it takes long and
+    /// delays no other writer. A crash may leave a file shortened.
+    fn remove_gently(&self, path: &Path) -> io::Result<()>;
     /// Flushes files and directories of one file system.
     fn flush(&self, paths: &[PathBuf]) -> io::Result<()>;
 }
@@ -80,6 +83,13 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 pub type Job = Box<dyn FnOnce(&dyn FileSystem) -> Box<dyn Any + Send> + Send>;
 
+#[derive(Clone, Copy, Debug)]
+pub enum Priority {
+    Usual,
+    /// On one thread for all cores, which gets the CPU time that nothing else wants.
+    Idle,
+}
+
 /// A core's way to the disk.
 pub trait Disk {
     /// Opens an existing file for direct I/O. With `flushing`, a write ends only when it is on
@@ -89,7 +99,8 @@ pub trait Disk {
         path: PathBuf,
         flushing: bool,
     ) -> LocalBoxFuture<'static, io::Result<Rc<dyn DirectFile>>>;
-    fn run_job(&self, job: Job) -> LocalBoxFuture<'static, Box<dyn Any + Send>>;
+    fn run_job(&self, job: Job, priority: Priority)
+    -> LocalBoxFuture<'static, Box<dyn Any + Send>>;
     /// Ends a slice of long work.
     fn pause(&self) -> LocalBoxFuture<'static, ()>;
     fn spawn(&self, task: LocalBoxFuture<'static, ()>);
@@ -101,8 +112,27 @@ impl dyn Disk {
         &self,
         job: impl FnOnce(&dyn FileSystem) -> T + Send + 'static,
     ) -> T {
-        let result = self.run_job(Box::new(|files| Box::new(job(files)))).await;
-        *result.downcast().expect("a job returns its own result")
+        self.run(job, Priority::Usual).await
+    }
+
+    /// Runs `job` off the core, at [`Priority::Idle`].
+    pub async fn when_idle<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&dyn FileSystem) -> T + Send + 'static,
+    ) -> T {
+        self.run(job, Priority::Idle).await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&dyn FileSystem) -> T + Send + 'static,
+        priority: Priority,
+    ) -> T {
+        let result = self.run_job(Box::new(|files| Box::new(job(files))), priority);
+        *result
+            .await
+            .downcast()
+            .expect("a job returns its own result")
     }
 }
 

@@ -1,11 +1,13 @@
 //! The real file system, through blocking calls.
 
-use std::fs::{self, DirBuilder, OpenOptions};
+use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -13,6 +15,9 @@ use super::disk::{Access, BLOCK_BYTES, File, FileSystem, block_ceil, block_floor
 
 /// Beyond this many paths, one flush of the whole file system is cheaper than one for each.
 const MAX_SINGLE_FLUSHES: usize = 600;
+
+/// A multiple of the largest page: cutting into one would zero bytes that a socket still holds.
+const FREE_STEP_BYTES: u64 = 8 << 20;
 
 /// Adds the action and the path to an error, and keeps its kind.
 pub(super) fn about(action: &'static str, path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -26,6 +31,8 @@ pub(super) fn about(action: &'static str, path: &Path) -> impl Fn(io::Error) -> 
 
 pub struct LinuxFiles {
     sending: Arc<Sending>,
+    /// Held for each step that frees space, so that all cores together keep one pace.
+    freeing: Mutex<()>,
 }
 
 struct Sending {
@@ -43,7 +50,26 @@ impl LinuxFiles {
                 descriptors,
                 discard,
             }),
+            freeing: Mutex::new(()),
         })
+    }
+
+    /// Shortens a file that has lost its name, in steps.
+    fn drain(&self, file: &fs::File) -> io::Result<()> {
+        let metadata = file.metadata()?;
+        // A backup may be a hard link, and a reply may be sending from it.
+        if metadata.nlink() > 0 || file.try_lock().is_err() {
+            return Ok(());
+        }
+        for step in (1..metadata.len().div_ceil(FREE_STEP_BYTES)).rev() {
+            let _turn = self.freeing.lock().expect("no step panics");
+            let start = Instant::now();
+            file.set_len(step * FREE_STEP_BYTES)?;
+            // Otherwise the steps add up in one commit of the file system's journal.
+            file.sync_all()?;
+            thread::sleep(start.elapsed());
+        }
+        Ok(())
     }
 }
 
@@ -89,6 +115,21 @@ impl FileSystem for LinuxFiles {
             result => result,
         }
         .map_err(about("remove", path))
+    }
+
+    fn remove_gently(&self, path: &Path) -> io::Result<()> {
+        let metadata = fs::symlink_metadata(path).map_err(about("examine", path))?;
+        if metadata.is_dir() {
+            for name in self.list(path)? {
+                self.remove_gently(&path.join(name))?;
+            }
+        }
+        let is_large = metadata.is_file() && metadata.len() > FREE_STEP_BYTES;
+        let file = is_large.then(|| OpenOptions::new().write(true).open(path));
+        let file = file.transpose().map_err(about("open", path))?;
+        self.remove(path)?;
+        file.map_or(Ok(()), |file| self.drain(&file))
+            .map_err(about("free", path))
     }
 
     fn flush(&self, paths: &[PathBuf]) -> io::Result<()> {
@@ -174,6 +215,10 @@ impl File for LinuxFile {
         let (Access::Read, Ok(permit)) = (self.access, permit) else {
             return Ok(None);
         };
+        // Keeps the file from being shortened, for as long as this descriptor is open.
+        if let Err(TryLockError::WouldBlock) = self.file.try_lock_shared() {
+            return Ok(None);
+        }
         // Sending to nowhere uses the kernel's read-ahead, waits for the pages and copies nothing.
         let mut position = range.start;
         while position < range.end {
@@ -219,5 +264,31 @@ impl Drop for StoredRange {
         {
             threads.spawn_blocking(move || drop(file));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gentle_removal_shortens_only_what_nobody_else_needs() {
+        let (home, files) = (tempfile::tempdir().unwrap(), LinuxFiles::new(1).unwrap());
+        let (doomed, size) = (home.path().join("doomed"), 3 * FREE_STEP_BYTES);
+        files.create_directory(&doomed).unwrap();
+        let [unused, sent, linked] = ["unused", "sent", "linked"].map(|name| {
+            let file = files.open(&doomed.join(name), Access::Write).unwrap();
+            file.set_size(size).unwrap();
+            file
+        });
+        let reader = files.open(&doomed.join("sent"), Access::Read).unwrap();
+        let _reply = reader.make_resident(size - 10..size).unwrap().unwrap();
+        drop(reader);
+        fs::hard_link(doomed.join("linked"), home.path().join("backup")).unwrap();
+
+        files.remove_gently(&doomed).unwrap();
+        assert!(!doomed.exists());
+        let sizes = [unused, sent, linked].map(|file| file.size().unwrap());
+        assert_eq!(sizes, [FREE_STEP_BYTES, size, size]);
     }
 }

@@ -11,7 +11,8 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use glommio::io::{DmaFile, OpenOptions};
 
-use super::disk::{BLOCK_BYTES, DirectFile, Disk, Job};
+use super::control::when_idle;
+use super::disk::{BLOCK_BYTES, DirectFile, Disk, Job, Priority};
 use super::files::about;
 use super::{LinuxFiles, blocking, yield_to_io};
 
@@ -33,9 +34,17 @@ impl Disk for RingDisk {
         })
     }
 
-    fn run_job(&self, job: Job) -> LocalBoxFuture<'static, Box<dyn Any + Send>> {
+    fn run_job(
+        &self,
+        job: Job,
+        priority: Priority,
+    ) -> LocalBoxFuture<'static, Box<dyn Any + Send>> {
         let files = self.0.clone();
-        blocking(move || job(&*files)).boxed_local()
+        let job = move || job(&*files);
+        match priority {
+            Priority::Usual => blocking(job).boxed_local(),
+            Priority::Idle => when_idle(job).boxed_local(),
+        }
     }
 
     fn pause(&self) -> LocalBoxFuture<'static, ()> {

@@ -3,9 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{PARTITIONS_PER_SLICE, Partition, Shard};
+use tokio::sync::Mutex;
+
+use super::{PARTITIONS_PER_SLICE, Shard};
 use crate::config::BrokerConfig;
-use crate::runtime::{sleep, spawn, timeout, yield_to_io};
+use crate::runtime::{remote, sleep, spawn, timeout, yield_to_io};
+use crate::storage::{LogRef, Store};
 use crate::types::Timestamp;
 
 /// Bounds how long a change waits for a checkpoint.
@@ -27,7 +30,7 @@ impl Shard {
         });
         self.visit_partitions(
             |config| config.log_retention_check_interval,
-            |partition, _, now| partition.store.apply_retention(&partition.log, now),
+            async |store, log, _| store.apply_retention(log, Timestamp::now()),
         );
         self.visit_partitions(
             |config| {
@@ -35,25 +38,26 @@ impl Shard {
                     .producer_id_expiration
                     .min(MAX_PRODUCER_EXPIRY_PERIOD)
             },
-            |partition, config, now| {
-                let expired = partition
-                    .log
+            async |store, log, config| {
+                let after = config.producer_id_expiration;
+                if log
                     .borrow_mut()
                     .state
                     .producers
-                    .expire(now, config.producer_id_expiration);
-                if expired {
-                    partition.store.touch(&partition.log);
+                    .expire(Timestamp::now(), after)
+                {
+                    store.touch(log);
                 }
             },
         );
+        self.visit_partitions(|config| config.log_cleaner_backoff, compact);
     }
 
-    /// Calls `visit` on every partition, in short slices, once in each period.
+    /// Calls `visit` on every partition, in short slices, and rests for a period between rounds.
     fn visit_partitions(
         self: &Rc<Self>,
         period: fn(&BrokerConfig) -> Duration,
-        visit: fn(&Partition, &BrokerConfig, Timestamp),
+        visit: impl AsyncFn(&Rc<Store>, &LogRef, &BrokerConfig) + 'static,
     ) {
         let shard = self.clone();
         spawn(async move {
@@ -68,21 +72,28 @@ impl Shard {
                 timeout(period.max(MIN_PERIOD), changed).await;
                 let config = shard.catalog().config().clone();
                 let keys: Vec<_> = shard.partitions.borrow().keys().copied().collect();
-                for slice in keys
-                    .chunks(PARTITIONS_PER_SLICE)
-                    .take_while(|_| !shard.closed.get())
-                {
-                    let now = Timestamp::now();
-                    for key in slice {
-                        shard
-                            .partitions
-                            .borrow()
-                            .get(key)
-                            .inspect(|partition| visit(partition, &config, now));
+                for slice in keys.chunks(PARTITIONS_PER_SLICE) {
+                    for key in slice.iter().take_while(|_| !shard.closed.get()) {
+                        let parts = shard.with_partition(*key, None, |it| {
+                            Ok((it.store.clone(), it.log.clone()))
+                        });
+                        if let Ok((store, log)) = parts {
+                            visit(&store, &log, &config).await;
+                        }
                     }
                     yield_to_io().await;
                 }
             }
         });
+    }
+}
+
+async fn compact(store: &Rc<Store>, log: &LogRef, config: &BrokerConfig) {
+    /// One pass at a time in the whole broker, so that each can have all the memory for keys.
+    static TURN: Mutex<()> = Mutex::const_new(());
+    if config.log_cleaner_enable && store.prepare_compaction(log, Timestamp::now()) {
+        let _turn = remote(TURN.lock()).await;
+        let key_map_bytes = config.log_cleaner_dedupe_buffer_size;
+        store.compact(log, Timestamp::now(), key_map_bytes).await;
     }
 }

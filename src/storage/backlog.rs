@@ -4,12 +4,13 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::index::{MIN_INTERVAL_BYTES, Search, Target};
-use super::layout::{INDEX, SEGMENT, segment_file};
+use super::layout::{INDEX, SEGMENT, draft_file, segment_file};
 use super::segment::Segment;
 use super::{Log, LogRef, Records, Store, damage};
-use crate::runtime::disk::{Access, File, FileSystem, block_floor};
+use crate::runtime::disk::{Access, File, FileSystem, block_floor, if_exists};
 use crate::runtime::{Budget, Piece};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
@@ -27,6 +28,10 @@ const MAX_COPIED_BYTES: usize = 8 << 20;
 pub struct SegmentView {
     directory: Arc<Path>,
     base_offset: Offset,
+    /// The revision, if the files may still have the names of drafts.
+    draft: Option<u32>,
+    /// The version of the log's files now, and when the read was planned.
+    versions: (Arc<AtomicU64>, u64),
     /// The end of the file's complete blocks, unless it will never change again.
     written: Option<u64>,
 }
@@ -54,7 +59,33 @@ impl Log {
         SegmentView {
             directory: self.directory.clone(),
             base_offset: segment.summary.base_offset,
+            draft: segment.is_draft.then_some(segment.summary.revision),
+            versions: (self.files_version.clone(), self.files_version()),
             written: (!segment.sealed).then_some(block_floor(segment.written)),
+        }
+    }
+}
+
+impl SegmentView {
+    fn open(
+        &self,
+        files: &dyn FileSystem,
+        extension: &str,
+        access: Access,
+    ) -> io::Result<Box<dyn File>> {
+        let (directory, base) = (&self.directory, self.base_offset);
+        // A draft is renamed without notice. Once it is gone, the lasting name is its own.
+        let draft = self.draft.map_or(Ok(None), |revision| {
+            if_exists(files.open(&draft_file(directory, base, revision, extension), access))
+        })?;
+        let file = draft.map_or_else(
+            || files.open(&segment_file(directory, base, extension), access),
+            Ok,
+        )?;
+        // Not even a void read may touch another file: it could leave stale pages in the cache.
+        match self.versions.0.load(Ordering::SeqCst) == self.versions.1 {
+            true => Ok(file),
+            false => Err(io::Error::other("the log's files have changed")),
         }
     }
 }
@@ -168,10 +199,7 @@ impl Store {
             let found = self
                 .read_off_core(move |files| search.run(files, guard))
                 .await;
-            let log = log.borrow();
-            if log.standing.deleted {
-                return Ok(None);
-            } else if log.files_version == version {
+            if log.borrow().files_version() == version {
                 match found? {
                     Some(found) => return Ok(Some(found)),
                     None => from = end,
@@ -203,7 +231,7 @@ impl Log {
             segment.summary.next_offset > from && segment.summary.max_timestamp >= target
         })?;
         let end = segment.summary.next_offset.min(self.committed);
-        if end <= from.max(segment.summary.base_offset) {
+        if self.standing.deleted || end <= from.max(segment.summary.base_offset) {
             return None;
         }
         let on_disk = segment.readable_on_disk();
@@ -219,7 +247,7 @@ impl Log {
             from,
             unwritten: (on_disk, unwritten),
         };
-        Some((self.files_version, end, search))
+        Some((self.files_version(), end, search))
     }
 }
 
@@ -288,12 +316,7 @@ impl<'a> Reader<'a> {
     }
 
     fn search(&self, search: Search) -> u64 {
-        let SegmentView {
-            directory,
-            base_offset,
-            ..
-        } = self.segment;
-        search.finish(self.files, &segment_file(directory, *base_offset, INDEX))
+        search.finish(|| self.segment.open(self.files, INDEX, Access::Read))
     }
 
     /// The descriptor for a read that ends at `end`.
@@ -307,7 +330,7 @@ impl<'a> Reader<'a> {
         let slot = &mut self.open[usize::from(direct)];
         let file = slot
             .take()
-            .map_or_else(|| self.files.open(&self.path, access), Ok)?;
+            .map_or_else(|| self.segment.open(self.files, SEGMENT, access), Ok)?;
         Ok(&**slot.insert(file))
     }
 

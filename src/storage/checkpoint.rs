@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::segment::{Presence, Segment};
 use super::settle::{Settlement, Unflushed};
 use super::stored::Stored;
+use super::trash::{self, Move};
 use super::{Log, LogRef, LogSnapshot, Store};
 use crate::runtime::Signal;
 use crate::runtime::disk::FileSystem;
@@ -52,6 +53,17 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
+    /// `state` is `log`, which the caller has borrowed.
+    pub fn touch(&self, log: &LogRef, state: &mut Log) {
+        if !std::mem::replace(&mut state.standing.touched, true) {
+            self.touched.borrow_mut().push(log.clone());
+        }
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.get()
+    }
+
     pub fn request(&self) {
         if !self.requested.replace(true) {
             self.changed.notify();
@@ -96,14 +108,13 @@ struct Entry {
     snapshot: LogSnapshot,
     /// For the snapshot's last segments, which are those that were not sealed.
     settlements: Vec<Option<Settlement>>,
+    moves: Vec<Move>,
 }
 
 impl Store {
     /// Makes the next checkpoint record the log.
     pub fn touch(&self, log: &LogRef) {
-        if !std::mem::replace(&mut log.borrow_mut().standing.touched, true) {
-            self.checkpoints.touched.borrow_mut().push(log.clone());
-        }
+        self.checkpoints.touch(log, &mut log.borrow_mut());
     }
 
     /// Returns when a checkpoint that started after the call is durable.
@@ -174,8 +185,7 @@ impl Store {
         let mut taken = Vec::with_capacity(logs.len());
         for (index, log) in logs.into_iter().enumerate() {
             if !log.borrow().standing.deleted {
-                let expired = self.detach_expired(&log);
-                taken.push((self.take_snapshot(&log, record.is_final), log, expired));
+                taken.push((self.take_snapshot(&log, record.is_final), log));
             }
             if (index + 1).is_multiple_of(SNAPSHOTS_PER_SLICE) {
                 self.pump_write_backs();
@@ -185,45 +195,44 @@ impl Store {
         self.pump_write_backs();
         self.checkpoints.needs_commits.set(true);
         self.commit_due.notify();
-        for (entry, log, _) in &taken {
+        for (entry, log) in &taken {
             self.progress
                 .until(|| entry.is_committed(&log.borrow()))
                 .await;
         }
         self.checkpoints.needs_commits.set(false);
-        for (entry, log, _) in &taken {
+        for (entry, log) in &taken {
             self.progress.until(|| entry.is_on_disk(log)).await;
         }
 
         let renaming = self.renaming.lock().await;
-        taken.retain(|(_, log, _)| !log.borrow().standing.deleted);
-        let (entries, logs): (Vec<_>, Vec<_>) = taken
-            .into_iter()
-            .map(|(entry, log, expired)| (entry, (log, expired)))
-            .unzip();
+        taken.retain(|(_, log)| !log.borrow().standing.deleted);
+        let (entries, logs): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
         let forgotten = self.checkpoints.forgotten.take();
         let path = self.layout.core_checkpoint(self.boot.number, self.core);
         let job = move |files: &dyn FileSystem| {
-            let mut unflushed = Unflushed::default();
+            let (mut unflushed, mut moves) = (Unflushed::default(), Vec::new());
             for mut entry in entries {
                 entry.settle(files, &mut unflushed)?;
                 record.logs.insert(entry.key, entry.snapshot);
+                moves.append(&mut entry.moves);
             }
             forgotten
                 .iter()
                 .for_each(|key| drop(record.logs.remove(key)));
             unflushed.flush(files)?;
             record.replace(files, &path)?;
-            io::Result::Ok(record)
+            trash::carry_out(files, &moves)?;
+            io::Result::Ok((record, moves))
         };
-        let record = self.disk.blocking(job).await?;
+        let (record, moves) = self.disk.blocking(job).await?;
         drop(renaming);
 
-        for (log, expired) in logs {
+        self.free_moved(moves);
+        for log in logs {
             let key = log.borrow().key;
             if !log.borrow().standing.deleted {
                 self.note_checkpointed(&log, &record.logs[&key]);
-                self.remove_segments(&log, expired);
             }
         }
         Ok(record)
@@ -233,6 +242,7 @@ impl Store {
     fn take_snapshot(self: &Rc<Self>, log: &LogRef, is_final: bool) -> Entry {
         let mut state = log.borrow_mut();
         state.standing.touched = false;
+        self.retire_expired(&mut state);
         let active = state.active().summary.base_offset;
         let mut awaited = Vec::new();
         let settle = |segment: &mut Segment| {
@@ -253,6 +263,7 @@ impl Store {
             directory,
             snapshot: state.snapshot(),
             settlements,
+            moves: std::mem::take(&mut state.moves),
         };
         drop(state);
         for (base, on_disk) in awaited {
@@ -264,10 +275,14 @@ impl Store {
     fn note_checkpointed(&self, log: &LogRef, snapshot: &LogSnapshot) {
         let mut state = log.borrow_mut();
         let active = snapshot.segments.len() - 1;
-        for (index, summary) in snapshot.segments.iter().enumerate().rev() {
-            let Some(segment) = state.segment(summary.base_offset).filter(|it| !it.sealed) else {
-                break;
+        for (index, summary) in snapshot.segments.iter().enumerate() {
+            let Some(segment) = state.segment(summary.base_offset) else {
+                continue;
             };
+            segment.is_draft &= segment.summary.revision != summary.revision;
+            if segment.sealed {
+                continue;
+            }
             segment.summary.index.follow(&summary.index);
             if summary.size > 0 {
                 segment.presence = Presence::Durable;
@@ -332,6 +347,10 @@ impl Entry {
     }
 
     fn settle(&mut self, files: &dyn FileSystem, unflushed: &mut Unflushed) -> io::Result<()> {
+        // The snapshot may count on the names of drafts.
+        if !self.moves.is_empty() && self.snapshot.segments.iter().any(|it| it.revision > 0) {
+            unflushed.add(self.directory.to_path_buf());
+        }
         let first = self.first_unsealed();
         for (summary, settlement) in self.snapshot.segments[first..]
             .iter_mut()

@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use super::stored::FORMAT_VERSION;
-use crate::runtime::disk::{Access, FileSystem};
+use crate::runtime::disk::{Access, File, FileSystem};
 use crate::types::{Offset, Timestamp};
 
 /// Entries are at least this far apart. One read covers the distance.
@@ -117,7 +117,7 @@ impl Index {
     }
 
     /// Writes the recent entries to the file, without flushing it.
-    pub(super) fn save(&mut self, files: &dyn FileSystem, path: &Path) -> io::Result<()> {
+    pub fn save(&mut self, files: &dyn FileSystem, path: &Path) -> io::Result<()> {
         let file = files.open(path, Access::Write)?;
         if self.saved == 0 {
             file.write_at(&[MAGIC, FORMAT_VERSION.to_be_bytes()].concat(), 0)?;
@@ -155,11 +155,9 @@ pub struct Search {
 impl Search {
     /// The position of a batch at or before the target. A damaged index makes it earlier, never
     /// wrong.
-    pub fn finish(mut self, files: &dyn FileSystem, path: &Path) -> u64 {
+    pub fn finish(mut self, open: impl FnOnce() -> io::Result<Box<dyn File>>) -> u64 {
         let (mut low, mut high) = (0, self.saved);
-        let file = (low < high)
-            .then(|| files.open(path, Access::Read).ok())
-            .flatten();
+        let file = (low < high).then(|| open().ok()).flatten();
         while let Some(file) = &file
             && low < high
         {

@@ -6,6 +6,7 @@ use crate::types::{CoreId, Offset, PartitionId, PartitionKey};
 
 pub const SEGMENT: &str = "log";
 pub const INDEX: &str = "idx";
+const DRAFT: &str = ".draft-";
 
 /// Our own names never end in `-<number>`, so no topic can take one.
 #[derive(Clone, Debug)]
@@ -43,7 +44,7 @@ impl Layout {
             .join(format!("core-{core}.checkpoint-{boot}"))
     }
 
-    /// Holds partitions of deleted topics until their space is freed.
+    /// Holds deleted partitions and segments until their space is freed.
     pub fn trash(&self) -> PathBuf {
         self.root.join("deleted")
     }
@@ -51,6 +52,13 @@ impl Layout {
     pub fn trashed(&self, key: PartitionKey) -> PathBuf {
         self.trash()
             .join(format!("{}.{}", key.topic, key.partition))
+    }
+
+    /// `revision` tells apart the files that have had one name.
+    pub fn trashed_file(&self, key: PartitionKey, revision: u32, file: &Path) -> PathBuf {
+        self.trashed(key)
+            .with_added_extension(revision.to_string())
+            .with_added_extension(file.file_name().expect("a file has a name"))
     }
 
     /// Holds directories that look like partitions but belong to no topic.
@@ -70,6 +78,17 @@ pub fn looks_like_partition(name: &str) -> bool {
 
 pub fn segment_file(directory: &Path, base: Offset, extension: &str) -> PathBuf {
     directory.join(format!("{:020}.{extension}", base.0))
+}
+
+/// Where compaction writes a revision of a segment's file.
+pub fn draft_file(directory: &Path, base: Offset, revision: u32, extension: &str) -> PathBuf {
+    segment_file(directory, base, &format!("{extension}{DRAFT}{revision}"))
+}
+
+/// The extension of the file that a draft replaces, and the draft's revision.
+pub fn parse_draft_extension(extension: &str) -> Option<(&str, u32)> {
+    let (extension, revision) = extension.split_once(DRAFT)?;
+    Some((extension, revision.parse().ok()?))
 }
 
 /// The base offset and extension of a segment's file.

@@ -4,13 +4,16 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::Records;
 use super::backlog::BacklogRead;
+use super::compaction::Compacted;
 use super::index::Target;
 use super::segment::{Segment, Summary};
+use super::trash::Move;
 use crate::config::TopicConfig;
 use crate::partition::ReplicaState;
 use crate::runtime::Budget;
@@ -27,6 +30,7 @@ pub struct LogSnapshot {
     /// Never empty. All but the last are sealed.
     pub(super) segments: Vec<Summary>,
     pub(super) state: ReplicaState,
+    pub(super) compacted: Compacted,
 }
 
 impl Default for LogSnapshot {
@@ -37,6 +41,7 @@ impl Default for LogSnapshot {
             start_offset,
             segments,
             state: ReplicaState::default(),
+            compacted: Compacted::default(),
         }
     }
 }
@@ -79,7 +84,11 @@ pub struct Log {
     /// Never empty; appends go to the last.
     pub(super) segments: Vec<Segment>,
     /// Rises when files are removed or replaced, which voids reads that were planned before.
-    pub(super) files_version: u64,
+    pub(super) files_version: Arc<AtomicU64>,
+    /// Renames that wait for a checkpoint of the log as it is now.
+    pub(super) moves: Vec<Move>,
+    pub(super) compacted: Compacted,
+    pub(super) compaction_rests_until: Timestamp,
     pub(super) last_read: Timestamp,
     pub(super) standing: Standing,
 }
@@ -95,6 +104,7 @@ impl Log {
             start_offset,
             segments,
             state,
+            compacted,
         } = snapshot;
         let active = segments.len() - 1;
         let committed = segments[active].next_offset;
@@ -109,7 +119,10 @@ impl Log {
             segments: segments
                 .map(|(index, it)| Segment::new(it, index < active))
                 .collect(),
-            files_version: 0,
+            files_version: Arc::default(),
+            moves: Vec::new(),
+            compacted,
+            compaction_rests_until: Timestamp::NONE,
             last_read: Timestamp::NONE,
             standing: Standing::default(),
         }
@@ -146,7 +159,12 @@ impl Log {
 
     /// A read that was planned at another value must be planned again.
     pub fn files_version(&self) -> u64 {
-        self.files_version
+        self.files_version.load(Ordering::SeqCst)
+    }
+
+    /// Must come before any rename of the log's files, other than a draft's.
+    pub(super) fn void_reads(&self) {
+        self.files_version.fetch_add(1, Ordering::SeqCst);
     }
 
     pub(super) fn active(&self) -> &Segment {
@@ -179,6 +197,7 @@ impl Log {
                 .map(|segment| segment.summary.clone())
                 .collect(),
             state: self.state.clone(),
+            compacted: self.compacted,
         }
     }
 

@@ -5,6 +5,7 @@
 mod backlog;
 mod checkpoint;
 mod commit;
+mod compaction;
 mod directories;
 pub mod frame;
 pub mod index;
@@ -23,6 +24,7 @@ mod stored;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod trash;
 mod write_back;
 
 use std::io;

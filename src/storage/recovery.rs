@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::CoreCheckpoint;
 use super::index::MIN_INTERVAL_BYTES;
-use super::layout::{INDEX, SEGMENT, looks_like_partition, parse_segment_file, segment_file};
+use super::layout::{
+    INDEX, SEGMENT, looks_like_partition, parse_draft_extension, parse_segment_file, segment_file,
+};
 use super::replay::{Mark, replay};
 use super::scan::Scan;
 use super::segment::Summary;
@@ -137,15 +139,8 @@ fn begin_boot(
     mut unflushed: Unflushed,
 ) -> io::Result<()> {
     files.create_directory(&layout.trash())?;
-    let mut obsolete = BTreeSet::new();
-    for directory in [layout.journals(), layout.trash()] {
-        obsolete.extend(
-            files
-                .list(&directory)?
-                .iter()
-                .map(|name| directory.join(name)),
-        );
-    }
+    let names = files.list(&layout.journals())?;
+    let mut obsolete = BTreeSet::from_iter(names.iter().map(|it| layout.journals().join(it)));
     for core in (0..recovered.boot.cores).map(CoreId) {
         for path in [0, 1].map(|half| layout.journal(core, half)) {
             obsolete.remove(&path);
@@ -186,6 +181,7 @@ impl LogRecovery<'_> {
             .flatten()
             .filter_map(|name| parse_segment_file(name))
             .collect();
+        self.resolve_drafts(&present)?;
         let checkpointed = self.snapshot.segments.len() - 1;
         for index in 0..=checkpointed {
             self.check_checkpointed(index, index < checkpointed)?;
@@ -226,6 +222,27 @@ impl LogRecovery<'_> {
         segment_file(&self.directory, base, extension)
     }
 
+    /// Finishes the swaps that the checkpoint records, and undoes the others.
+    fn resolve_drafts(&self, present: &BTreeSet<(Offset, &str)>) -> io::Result<()> {
+        for (base, extension) in present {
+            let Some((lasting, revision)) = parse_draft_extension(extension) else {
+                continue;
+            };
+            let draft = self.path(*base, extension);
+            match self.listed(*base).is_some_and(|it| it.revision == revision) {
+                true => self.files.rename(&draft, &self.path(*base, lasting))?,
+                false => self.files.remove(&draft)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn listed(&self, base: Offset) -> Option<&Summary> {
+        let segments = &self.snapshot.segments;
+        let index = segments.binary_search_by_key(&base, |it| it.base_offset);
+        index.ok().map(|index| &segments[index])
+    }
+
     /// Checks what a stat can tell of a segment that the checkpoint lists.
     fn check_checkpointed(&mut self, index: usize, is_sealed: bool) -> io::Result<()> {
         let Summary {
@@ -251,7 +268,7 @@ impl LogRecovery<'_> {
             return Ok(());
         }
         let mut rebuilt = Summary::empty(base_offset);
-        let mut scan = Scan::new(&*file, 0)?;
+        let mut scan = Scan::new(file, 0)?;
         while rebuilt.size < size {
             let batch = scan.next_batch()?;
             let (header, _) =
@@ -272,14 +289,15 @@ impl LogRecovery<'_> {
             segments, state, ..
         } = self.snapshot;
         let active = segments.last_mut().expect("a log has a segment");
-        let mut scan = Scan::new(&*file, active.size)?;
+        let length = file.size()?;
+        let mut scan = Scan::new(file, active.size)?;
         while let Some((header, _)) = scan.next_batch()?
             && header.base_offset() == active.next_offset
         {
             active.add(&header, self.now, MIN_INTERVAL_BYTES);
             state.observe(&header, self.now);
         }
-        file.size()
+        Ok(length)
     }
 
     /// An end before what was durable is not a torn write, and is never cut quietly.
@@ -299,18 +317,13 @@ impl LogRecovery<'_> {
         ))
     }
 
-    /// Removes segments that retention had given up, or that lie past a cut.
+    /// Removes segments that retention or compaction had given up, or that lie past a cut.
     fn remove_unknown(&mut self, present: &BTreeSet<(Offset, &str)>) -> io::Result<()> {
         for (base, extension) in present
             .iter()
             .filter(|(_, it)| [SEGMENT, INDEX].contains(it))
         {
-            if self
-                .snapshot
-                .segments
-                .binary_search_by_key(base, |it| it.base_offset)
-                .is_err()
-            {
+            if self.listed(*base).is_none() {
                 self.files.remove(&self.path(*base, extension))?;
             }
         }

@@ -1,10 +1,6 @@
 //! Moves the start of a log, and frees the segments that it has passed.
 
-use std::rc::Rc;
-
-use super::layout::{INDEX, SEGMENT, segment_file};
 use super::{Log, LogRef, Store};
-use crate::runtime::disk::{FileSystem, if_exists};
 use crate::types::{Offset, Timestamp};
 
 impl Log {
@@ -72,29 +68,8 @@ impl Store {
         }
     }
 
-    /// Takes the segments before the start out of the log. Their files must stay until a
-    /// checkpoint without them is durable.
-    pub(super) fn detach_expired(&self, log: &LogRef) -> Vec<Offset> {
-        let log = &mut *log.borrow_mut();
-        let count = log.removable_segments();
-        log.files_version += count as u64;
-        log.segments
-            .drain(..count)
-            .map(|segment| segment.summary.base_offset)
-            .collect()
-    }
-
-    pub(super) fn remove_segments(self: &Rc<Self>, log: &LogRef, bases: Vec<Offset>) {
-        if bases.is_empty() {
-            return;
-        }
-        let directory = log.borrow().directory.clone();
-        let remove = move |files: &dyn FileSystem| {
-            let mut paths = bases
-                .iter()
-                .flat_map(|base| [SEGMENT, INDEX].map(|it| segment_file(&directory, *base, it)));
-            paths.try_for_each(|path| if_exists(files.remove(&path)).map(drop))
-        };
-        self.start_on(log, async move |store, _| store.read_off_core(remove).await);
+    /// Takes the segments before the start out of the log.
+    pub(super) fn retire_expired(&self, log: &mut Log) {
+        self.retire(log, 0..log.removable_segments());
     }
 }

@@ -5,10 +5,11 @@ use std::io;
 use crate::runtime::disk::File;
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
 
-const READ_BYTES: usize = 1 << 20;
+/// Small enough that a commit does not wait long behind a read of compaction's.
+const READ_BYTES: usize = 256 << 10;
 
-pub struct Scan<'a> {
-    file: &'a dyn File,
+pub struct Scan {
+    file: Box<dyn File>,
     size: u64,
     /// Where the next batch starts.
     position: u64,
@@ -17,23 +18,27 @@ pub struct Scan<'a> {
     consumed: usize,
 }
 
-impl<'a> Scan<'a> {
-    pub fn new(file: &'a dyn File, position: u64) -> io::Result<Self> {
+impl Scan {
+    pub fn new(file: Box<dyn File>, position: u64) -> io::Result<Self> {
         Ok(Self {
-            file,
             size: file.size()?,
+            file,
             position,
             window: Vec::new(),
             consumed: 0,
         })
     }
 
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
     /// The next batch and its body. `None` at the end, or where bytes are not a sound batch.
     pub fn next_batch(&mut self) -> io::Result<Option<(BatchHeader, &[u8])>> {
-        let Some(header) = self.peek(HEADER_BYTES, 4096)?.and_then(BatchHeader::read) else {
+        let Some(header) = self.peek(HEADER_BYTES)?.and_then(BatchHeader::read) else {
             return Ok(None);
         };
-        let batch = self.peek(header.size(), READ_BYTES)?;
+        let batch = self.peek(header.size())?;
         if !batch.is_some_and(|batch| header.crc_matches(&batch[HEADER_BYTES..])) {
             return Ok(None);
         }
@@ -43,16 +48,11 @@ impl<'a> Scan<'a> {
         Ok(Some((header, &self.window[body])))
     }
 
-    fn peek(&mut self, size: usize, read_ahead: usize) -> io::Result<Option<&[u8]>> {
+    fn peek(&mut self, size: usize) -> io::Result<Option<&[u8]>> {
         let left = self.size.saturating_sub(self.position) as usize;
         if size <= left && self.window.len() - self.consumed < size {
-            self.window.drain(..std::mem::take(&mut self.consumed));
-            let kept = self.window.len();
-            self.window.resize((size + read_ahead).min(left), 0);
-            let read = self
-                .file
-                .read_at(&mut self.window[kept..], self.position + kept as u64)?;
-            self.window.truncate(kept + read);
+            let end = self.position + (size + READ_BYTES).min(left) as u64;
+            (self.window, self.consumed) = (self.file.read_range(self.position..end)?, 0);
         }
         Ok(self.window[self.consumed..].get(..size))
     }

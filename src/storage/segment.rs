@@ -16,7 +16,9 @@ use crate::wire::batch::BatchHeader;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub base_offset: Offset,
-    /// The offset after the last batch.
+    /// How often compaction has rewritten the segment.
+    pub revision: u32,
+    /// The offset after the last batch. Compaction can leave a gap before the next segment.
     pub next_offset: Offset,
     pub size: u64,
     /// The first batch's largest timestamp. Its age rolls the segment.
@@ -32,6 +34,7 @@ impl Summary {
     pub fn empty(base_offset: Offset) -> Self {
         Self {
             base_offset,
+            revision: 0,
             next_offset: base_offset,
             size: 0,
             first_timestamp: Timestamp::NONE,
@@ -55,8 +58,20 @@ impl Summary {
         self.index.offer(entry, index_interval);
         self.size += header.size() as u64;
         self.next_offset = header.next_offset();
-        self.max_timestamp = self.max_timestamp.max(header.max_timestamp());
+        // A batch that compaction has emptied keeps a time that no record has.
+        if header.record_count() > 0 {
+            self.max_timestamp = self.max_timestamp.max(header.max_timestamp());
+        }
         self.last_append = now;
+    }
+
+    /// The time from which the lag of compaction counts.
+    pub fn oldest_time(&self) -> Timestamp {
+        if self.first_timestamp.0 >= 0 {
+            self.first_timestamp
+        } else {
+            self.first_append
+        }
     }
 
     /// The time from which retention counts.
@@ -92,6 +107,8 @@ pub struct Segment {
     pub tail: Tail,
     /// A checkpoint has found the file complete and cut it to its exact length.
     pub sealed: bool,
+    /// Compaction has written its files, which may still have the names of drafts.
+    pub is_draft: bool,
     /// The end of what commits have taken.
     pub queued: u64,
     /// The end of what commits have finished, in the journal or here.
@@ -122,6 +139,7 @@ impl Segment {
             summary,
             tail: Tail::empty_at(size),
             sealed,
+            is_draft: false,
             queued: size,
             durable: size,
             issued: size,

@@ -15,7 +15,7 @@ use super::segment::Segment;
 use super::tail::Tail;
 use super::{Boot, Layout, Log, LogRef, LogSnapshot, partition_directory_name};
 use crate::config::{Durability, TopicConfig};
-use crate::runtime::disk::{Access, Disk, FileSystem, block_floor, if_exists};
+use crate::runtime::disk::{Access, Disk, FileSystem, block_floor};
 use crate::runtime::{Budget, Signal};
 use crate::telemetry::Counters;
 use crate::types::{CoreId, LeaderEpoch, Offset, PartitionKey, Timestamp};
@@ -82,6 +82,8 @@ pub struct Store {
     pub(super) checkpoints: Checkpoints,
     /// Held while a checkpoint works on logs' files, or their directories are moved.
     pub(super) renaming: Mutex<()>,
+    /// Held while space is freed, so that this takes one blocking thread.
+    pub(super) freeing: Mutex<()>,
     readers: Semaphore,
     has_failed: Cell<bool>,
     failure: Cell<Option<io::Error>>,
@@ -136,6 +138,7 @@ impl Store {
             warm: RefCell::default(),
             checkpoints: Checkpoints::default(),
             renaming: Mutex::new(()),
+            freeing: Mutex::new(()),
             readers: Semaphore::new(CONCURRENT_READS),
             has_failed: Cell::default(),
             failure: Cell::default(),
@@ -151,6 +154,9 @@ impl Store {
         self: &Rc<Self>,
         committed: impl FnMut(&[(LogRef, u64)]) + 'static,
     ) -> io::Error {
+        if self.core == CoreId(0) {
+            self.empty_trash();
+        }
         self.start(async |store| {
             let stop = async {
                 store.until_failed().await;
@@ -166,7 +172,7 @@ impl Store {
         self.failure.take().expect("it has failed")
     }
 
-    fn fail(&self, error: io::Error) {
+    pub(super) fn fail(&self, error: io::Error) {
         if !self.has_failed.replace(true) {
             self.failure.set(Some(error));
             self.failed.notify();
@@ -204,6 +210,19 @@ impl Store {
             store.progress.notify();
             Ok(())
         });
+    }
+
+    /// Runs a job that names files of `log`, whose directory stays put meanwhile.
+    pub(super) async fn in_directory<T: Send + 'static>(
+        &self,
+        log: &LogRef,
+        job: impl FnOnce(&dyn FileSystem) -> T + Send + 'static,
+    ) -> T {
+        log.borrow_mut().standing.operations += 1;
+        let result = self.disk.blocking(job).await;
+        log.borrow_mut().standing.operations -= 1;
+        self.progress.notify();
+        result
     }
 
     pub(super) async fn read_off_core<T: Send + 'static>(
@@ -254,59 +273,12 @@ impl Store {
         if !std::mem::replace(&mut state.standing.warm, true) {
             self.warm.borrow_mut().push(log.clone());
         }
+        self.checkpoints.touch(log, &mut state);
         drop(state);
-        self.touch(log);
         self.clock.set(now);
         self.unwritten_bytes.update(|bytes| bytes + size);
         self.checkpoints
             .count_append(size, self.options.checkpoint_bytes);
-    }
-
-    /// Removes logs for good. Their names are free, durably, when this returns.
-    pub async fn delete_logs(self: &Rc<Self>, logs: Vec<LogRef>) {
-        for log in &logs {
-            let mut log = log.borrow_mut();
-            log.standing.deleted = true;
-            log.files_version += 1;
-        }
-        self.progress.notify();
-        let mut moves = Vec::new();
-        for log in &logs {
-            self.progress
-                .until(|| log.borrow().standing.operations == 0)
-                .await;
-            let log = &mut *log.borrow_mut();
-            for segment in &mut log.segments {
-                self.unwritten_bytes
-                    .update(|bytes| bytes - (segment.summary.size - segment.issued));
-                self.release(segment);
-            }
-            self.checkpoints.forget(log.key);
-            moves.push((log.directory.clone(), self.layout.trashed(log.key)));
-        }
-        let _renaming = self.renaming.lock().await;
-        let layout = self.layout.clone();
-        let moved = self.disk.blocking(move |files| {
-            for (from, to) in &moves {
-                if_exists(files.rename(from, to))?;
-            }
-            files.flush(&[layout.trash(), layout.root])?;
-            io::Result::Ok(moves)
-        });
-        let moved = moved.await;
-        let has_failed = moved.is_err();
-        self.start(async move |store| {
-            let moves = moved?;
-            let free = move |files: &dyn FileSystem| {
-                moves
-                    .iter()
-                    .try_for_each(|(_, trashed)| if_exists(files.remove(trashed)).map(drop))
-            };
-            store.read_off_core(free).await
-        });
-        if has_failed {
-            std::future::pending().await
-        }
     }
 
     /// Periodic upkeep: checkpoints what has changed, and lets idle logs go cold.

@@ -10,4 +10,5 @@ pub mod harness;
 mod librdkafka;
 mod limits;
 mod memory;
+mod retention;
 mod startup;

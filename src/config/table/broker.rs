@@ -79,7 +79,7 @@ pub static BROKER: &[Key] = &[
     key("log.cleaner.enable", Boolean, Active).default("true")
         .help("Whether compaction runs."),
     key("log.cleaner.backoff.ms", Long, Active).default("15000").at_least(0)
-        .help("How long compaction rests when it finds nothing to do."),
+        .help("How long compaction rests between its rounds over the partitions."),
     key("log.cleaner.dedupe.buffer.size", Long, Active).default("134217728").at_least(1_048_576)
         .help("The most memory for compaction's map of keys."),
     key("offsets.topic.num.partitions", Int, Active).default("50").at_least(1)

@@ -32,7 +32,7 @@ pub static TOPIC: &[Key] = &[
         .help("The distance between index entries. Below 64 KiB it acts as 64 KiB, which one read covers."),
     key("file.delete.delay.ms", Long, Active).default("60000").at_least(0)
         .inherits(&["log.segment.delete.delay.ms"])
-        .help("How long the file of a deleted segment stays on disk."),
+        .help("Has no effect: the file of a deleted segment goes at once, because readers keep their descriptors."),
     key("preallocate", Boolean, Active).default("false")
         .inherits(&["log.preallocate"])
         .help("Segments are always extended ahead of their writes, whatever this says."),

@@ -14,6 +14,7 @@ use super::world::World;
 use crate::runtime::disk::{Access, FileSystem, if_exists};
 use crate::runtime::{Budget, Piece};
 use crate::storage::layout::{INDEX, SEGMENT, segment_file};
+use crate::storage::segment::Segment;
 use crate::storage::{LogRef, LogSnapshot, Read, Records, Recovered, Store, read_backlogs};
 use crate::telemetry::Counters;
 use crate::types::{CoreId, LeaderEpoch, Offset, PartitionKey, Timestamp};
@@ -187,6 +188,9 @@ impl Broker {
             all.extend_from_slice(&bytes);
             offset = next;
         }
+        if log.borrow().config.compact {
+            self.world.model(key).unwrap().check_whole(&all);
+        }
         // This reader is not one for whom the tail should be cached.
         log.borrow_mut().last_read = Timestamp::NONE;
         all
@@ -218,7 +222,9 @@ impl Broker {
         };
         let expired = model.between(model.start..log.start_offset());
         assert!(
-            expired.iter().all(|record| is_old(record.timestamp))
+            expired
+                .iter()
+                .all(|it| is_old(it.timestamp) || model.may_be_gone(it))
                 || config.retention_bytes.is_some_and(|bytes| size >= bytes),
             "retention takes records that it should keep"
         );
@@ -240,6 +246,28 @@ impl Broker {
             model.flushed = model.flushed.max(committed);
             self.world.count("acknowledged starts", true);
         }
+    }
+
+    /// Returns whether a pass was due.
+    pub async fn compact(&self, key: PartitionKey, key_map_bytes: usize) -> bool {
+        let (store, log, now) = (self.store(key), self.log(key), self.world.now.get());
+        if self.world.model(key).is_none() || !store.prepare_compaction(&log, now) {
+            return false;
+        }
+        self.world.model(key).unwrap().compacted_at = Some(now);
+        let before = log.borrow().compacted;
+        store.compact(&log, now, key_map_bytes).await;
+        let log = log.borrow();
+        let has_failed = log.compaction_rests_until > now;
+        self.world.count("failed passes", has_failed);
+        self.world
+            .count("overtaken passes", !has_failed && log.compacted == before);
+        let dirty = log.compacted.first_dirty;
+        let splits =
+            |it: &Segment| it.summary.base_offset < dirty && dirty < it.summary.next_offset;
+        self.world
+            .count("partial passes", log.segments.iter().any(splits));
+        true
     }
 
     /// Deletes a topic, and gives its name to a new one.

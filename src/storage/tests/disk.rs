@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use super::executor::Executor;
 use super::files::SimFiles;
 use super::medium::Inode;
-use crate::runtime::disk::{BLOCK_BYTES, DirectFile, Disk, Job};
+use crate::runtime::disk::{BLOCK_BYTES, DirectFile, Disk, Job, Priority};
 
 #[derive(Clone)]
 pub struct SimDisk {
@@ -52,7 +52,7 @@ impl Disk for SimDisk {
         })
     }
 
-    fn run_job(&self, job: Job) -> LocalBoxFuture<'static, Box<dyn Any + Send>> {
+    fn run_job(&self, job: Job, _: Priority) -> LocalBoxFuture<'static, Box<dyn Any + Send>> {
         self.later(|files| job(files))
     }
 

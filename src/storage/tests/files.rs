@@ -227,6 +227,16 @@ impl FileSystem for SimFiles {
         Ok(())
     }
 
+    fn remove_gently(&self, path: &Path) -> io::Result<()> {
+        let inode = self.state().find(path)?;
+        self.remove(path)?;
+        if let Some(contents) = self.state().files.get_mut(&inode) {
+            contents.set_size(0);
+            contents.flush();
+        }
+        Ok(())
+    }
+
     fn flush(&self, paths: &[PathBuf]) -> io::Result<()> {
         let state = &mut *self.state();
         for path in paths {

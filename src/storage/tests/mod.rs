@@ -2,6 +2,7 @@
 //! wide range searches for more.
 
 mod broker;
+mod compaction;
 mod crashes;
 mod damage;
 mod disk;

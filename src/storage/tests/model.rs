@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use crate::config::TopicConfig;
 use crate::partition::{Producers, ReplicaState};
@@ -44,6 +45,10 @@ pub struct Model {
     pub batches: Vec<CheckedBatch>,
     /// By offset.
     pub records: Vec<Record>,
+    /// Where each key occurs.
+    offsets: HashMap<Bytes, Vec<Offset>>,
+    /// When compaction last began.
+    pub compacted_at: Option<Timestamp>,
     pub acknowledged: Offset,
     /// The end of what outlasts a power cut under any durability.
     pub flushed: Offset,
@@ -59,6 +64,8 @@ impl Model {
             config: config.into(),
             batches: Vec::new(),
             records: Vec::new(),
+            offsets: HashMap::default(),
+            compacted_at: None,
             acknowledged: Offset(0),
             flushed: Offset(0),
             acknowledged_start: Offset(0),
@@ -71,7 +78,13 @@ impl Model {
     }
 
     pub fn append(&mut self, batch: CheckedBatch) {
-        self.records.extend(records_of(&batch.header, &batch.body));
+        for record in records_of(&batch.header, &batch.body) {
+            self.offsets
+                .entry(record.key.clone())
+                .or_default()
+                .push(record.offset);
+            self.records.push(record);
+        }
         self.batches.push(batch);
     }
 
@@ -92,7 +105,9 @@ impl Model {
         assert!(start >= self.acknowledged_start, "the start moved back");
         assert!(start <= self.start.min(end), "the start moved by itself");
         self.batches.truncate(self.batch_index(end));
-        self.records.truncate(end.0 as usize);
+        for record in self.records.drain(end.0 as usize..) {
+            self.offsets.get_mut(&record.key).unwrap().pop();
+        }
         (self.acknowledged, self.flushed) = (end, end);
         (self.acknowledged_start, self.start) = (start, start);
 
@@ -115,9 +130,9 @@ impl Model {
     pub fn check_read(&self, mut offset: Offset, bytes: &[u8]) -> Offset {
         let mut rest = bytes;
         for (header, body) in batches(bytes) {
-            let original = &self.batches[self.batch_index(offset)];
-            assert_eq!(header, original.header);
-            assert!(body == original.body, "{header:?} has other bytes");
+            assert!(header.next_offset() > offset, "a read starts too early");
+            self.check_gap(offset..header.base_offset());
+            self.check_batch(&header, body);
             offset = header.next_offset();
             rest = &rest[header.size()..];
         }
@@ -125,9 +140,86 @@ impl Model {
             assert!(rest.len() < bytes.len(), "a read holds only a fragment");
             let next = &self.batches[self.batch_index(offset)];
             let (header, body) = rest.split_at(rest.len().min(HEADER_BYTES));
-            assert!(next.header.0.starts_with(header) && next.body.starts_with(body));
+            let is_next = next.header.0.starts_with(header) && next.body.starts_with(body);
+            assert!(is_next || self.compacted_at.is_some());
         }
         offset
+    }
+
+    fn check_batch(&self, header: &BatchHeader, body: &[u8]) {
+        let original = &self.batches[self.batch_index(header.base_offset())];
+        if *header == original.header && body == original.body {
+            return;
+        }
+        assert!(self.compacted_at.is_some(), "{header:?} has other bytes");
+        let identity = |it: &BatchHeader| {
+            let producer = (it.producer_id(), it.producer_epoch(), it.base_sequence());
+            (
+                it.base_offset(),
+                it.next_offset(),
+                it.leader_epoch(),
+                producer,
+            )
+        };
+        assert_eq!(identity(header), identity(&original.header));
+        assert!(header.crc_matches(body));
+        let mut offset = header.base_offset();
+        for record in records_of(header, body) {
+            assert_eq!(record, self.records[record.offset.0 as usize]);
+            self.check_gap(offset..record.offset);
+            offset = record.offset + 1;
+        }
+        self.check_gap(offset..header.next_offset());
+    }
+
+    fn check_gap(&self, offsets: Range<Offset>) {
+        let lost = self
+            .between(offsets)
+            .iter()
+            .find(|it| !self.may_be_gone(it));
+        assert_eq!(lost, None, "a record is missing");
+    }
+
+    pub fn may_be_gone(&self, record: &Record) -> bool {
+        let Some(now) = self.compacted_at else {
+            return false;
+        };
+        let age_ms = |record: &Record| now.ms_since(record.timestamp);
+        let mut later = self.offsets[&record.key]
+            .iter()
+            .filter(|it| **it > record.offset);
+        let is_replaced = later.any(|offset| {
+            let is_old =
+                age_ms(&self.records[offset.0 as usize]) >= self.config.min_compaction_lag_ms;
+            *offset < self.acknowledged && is_old
+        });
+        is_replaced
+            || (record.value_crc.is_none() && age_ms(record) >= self.config.delete_retention_ms)
+    }
+
+    /// Checks a read of the whole log. A consumer ends up with the last value of each key, and
+    /// each producer's last batch is there.
+    pub fn check_whole(&self, bytes: &[u8]) {
+        let values = |records: &mut dyn Iterator<Item = Record>| {
+            let live = records.filter(|record| record.offset >= self.start);
+            let mut values = HashMap::from_iter(live.map(|it| (it.key, it.value_crc)));
+            values.retain(|_, value| value.is_some());
+            values
+        };
+        let mut found = batches(bytes).flat_map(|(header, body)| records_of(&header, body));
+        assert_eq!(
+            values(&mut found),
+            values(&mut self.records.iter().cloned())
+        );
+
+        let last_batches = |headers: &mut dyn Iterator<Item = BatchHeader>| {
+            let live = headers.filter(|header| header.next_offset() > self.start);
+            HashMap::from_iter(live.filter_map(|it| Some((it.producer_id()?, it.base_offset()))))
+        };
+        assert_eq!(
+            last_batches(&mut batches(bytes).map(|(header, _)| header)),
+            last_batches(&mut self.batches.iter().map(|batch| batch.header))
+        );
     }
 
     /// `offsets` were in the log for the whole of the search.
@@ -145,7 +237,7 @@ impl Model {
         let missed = self
             .between(passed)
             .iter()
-            .find(|it| it.timestamp >= target);
+            .find(|it| it.timestamp >= target && !self.may_be_gone(it));
         assert_eq!(missed, None, "a search for {target} found {found:?}");
     }
 }

@@ -78,6 +78,7 @@ pub fn live_and_crash(world: &Rc<World>, shape: Shape) {
         world.live(world.random(1..4) as u16, async move |broker| {
             let world = &broker.world;
             world.files.state().changes_left = Some(world.random(1..most));
+            broker.spawn(compact_for_ever);
             work(broker, shape, 150).await;
             broker.close().await;
         });
@@ -123,6 +124,17 @@ pub async fn work(broker: &Rc<Broker>, shape: Shape, steps: usize) {
         world.pass_ms(world.random(0..100));
         broker.disk.executor.sleep(world.random(1..pause)).await;
         observe(broker);
+    }
+}
+
+async fn compact_for_ever(broker: &Rc<Broker>) {
+    let world = &broker.world;
+    loop {
+        for key in broker.keys() {
+            broker.compact(key, world.pick(&[1, 600, 1 << 20])).await;
+        }
+        assert_eq!(world.tally.borrow().get("failed passes").unwrap_or(&0), &0);
+        broker.disk.executor.sleep(100).await;
     }
 }
 
@@ -173,6 +185,14 @@ fn observe(broker: &Broker) {
         let (first, active) = (&log.segments[0], log.active());
         let index = &first.summary.index;
         let is_evicted = log.standing.warm && active.tail.start() > 0;
+        let mut neighbours = log.segments.array_windows();
+        let has_gap = neighbours.any(|[a, b]| a.summary.next_offset < b.summary.base_offset);
+        world.count("gaps between segments", has_gap);
+        world.count("drafts in use", first.is_draft);
+        world.count(
+            "compacted index files",
+            first.summary.revision > 0 && index.size() > 8,
+        );
         world.count("sealed segments", first.sealed);
         world.count("removed segments", log.files_version() > 0);
         world.count("index files", index.unsaved() == 0 && index.size() > 8);

@@ -1,0 +1,230 @@
+//! Compaction's work on records, in steps that run off the core.
+
+use std::io;
+
+use super::cursor::{Batch, Cursor};
+use super::key_map::KeyMap;
+use super::plan::Plan;
+use crate::runtime::disk::FileSystem;
+use crate::storage::segment::Summary;
+use crate::types::{Offset, Timestamp};
+use crate::wire::batch::BatchHeader;
+use crate::wire::records::{Record, RecordReader};
+
+const READ_STEP_BYTES: usize = 1 << 20;
+const WRITE_STEP_BYTES: usize = 256 << 10;
+
+pub struct Cleaner {
+    cursor: Option<Cursor>,
+    reader: RecordReader,
+    rules: Rules,
+    pub draft: Draft,
+}
+
+struct Rules {
+    plan: Plan,
+    keys: KeyMap,
+    /// Records from here on are not in the map, and stay as they are.
+    mapped_end: Offset,
+    /// The earliest among the tombstones that stay.
+    delete_horizon: Option<Timestamp>,
+}
+
+enum Fate {
+    Stays,
+    Goes,
+    /// With the delete horizon that it gets, if it is new.
+    Changes(Option<Timestamp>),
+}
+
+/// The segment that is being written.
+pub struct Draft {
+    pub summary: Summary,
+    unwritten: Vec<u8>,
+}
+
+fn next_batch<'a>(
+    cursor: &'a mut Option<Cursor>,
+    files: &dyn FileSystem,
+) -> io::Result<Option<Batch<'a>>> {
+    let cursor = cursor.as_mut().expect("a step follows `read_from`");
+    cursor.next_batch(files)
+}
+
+impl Cleaner {
+    pub fn new(plan: Plan, key_map_bytes: usize) -> Self {
+        Self {
+            cursor: None,
+            reader: RecordReader::default(),
+            draft: Draft::new(Offset(0), 0),
+            rules: Rules {
+                keys: KeyMap::new(key_map_bytes),
+                mapped_end: plan.dirty.start,
+                delete_horizon: None,
+                plan,
+            },
+        }
+    }
+
+    pub fn read_from(&mut self, cursor: Cursor) {
+        self.cursor = Some(cursor);
+    }
+
+    pub fn mapped_end(&self) -> Offset {
+        self.rules.mapped_end
+    }
+
+    pub fn delete_horizon(&self) -> Option<Timestamp> {
+        self.rules.delete_horizon
+    }
+
+    /// Returns false at the cursor's end, or when the map is full.
+    pub fn map_keys(&mut self, files: &dyn FileSystem) -> io::Result<bool> {
+        let (rules, mut read) = (&mut self.rules, 0);
+        while read < READ_STEP_BYTES {
+            let Some(Batch { header, body, .. }) = next_batch(&mut self.cursor, files)? else {
+                return Ok(false);
+            };
+            read += header.size();
+            if header.next_offset() <= rules.mapped_end {
+                continue;
+            }
+            let mut records = self.reader.read(&header, body)?;
+            while let Some(Record { key, offset, .. }) = records.next_record()? {
+                if offset >= rules.mapped_end
+                    && key.is_some_and(|it| !rules.keys.insert(it, offset))
+                {
+                    rules.mapped_end = offset;
+                    return Ok(false);
+                }
+            }
+            rules.mapped_end = header.next_offset();
+        }
+        Ok(true)
+    }
+
+    /// Whether a copy would differ from the original. `None` until that is known.
+    pub fn seek_change(&mut self, files: &dyn FileSystem) -> io::Result<Option<bool>> {
+        let mut read = 0;
+        while read < READ_STEP_BYTES {
+            let Some(batch) = next_batch(&mut self.cursor, files)? else {
+                return Ok(Some(false));
+            };
+            read += batch.header.size();
+            if !matches!(self.rules.judge(&batch, &mut self.reader)?, Fate::Stays) {
+                return Ok(Some(true));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds to the draft. Returns false at the cursor's end.
+    pub fn copy(&mut self, files: &dyn FileSystem) -> io::Result<bool> {
+        let (rules, draft, mut read) = (&mut self.rules, &mut self.draft, 0);
+        while read < READ_STEP_BYTES && draft.unwritten.len() < WRITE_STEP_BYTES {
+            let Some(batch) = next_batch(&mut self.cursor, files)? else {
+                return Ok(false);
+            };
+            let Batch { header, body, .. } = batch;
+            read += header.size();
+            let start = draft.unwritten.len();
+            match rules.judge(&batch, &mut self.reader)? {
+                Fate::Goes => continue,
+                Fate::Stays => {
+                    draft.unwritten.extend_from_slice(&header.0);
+                    draft.unwritten.extend_from_slice(body);
+                }
+                Fate::Changes(horizon) => {
+                    let keep = |record: &Record| rules.keeps(&header, record);
+                    let mut changed = self.reader.retain(&header, body, horizon, keep)?;
+                    draft.unwritten.append(&mut changed);
+                }
+            }
+            // Compressed again, a batch can grow.
+            if draft.summary.size > u32::MAX.into() {
+                return Err(io::Error::other("a segment would grow beyond 4 GiB"));
+            }
+            let header = BatchHeader::read(&draft.unwritten[start..]).expect("it was just added");
+            let interval = rules.plan.index_interval_bytes;
+            draft
+                .summary
+                .add(&header, batch.segment.last_append, interval);
+        }
+        Ok(true)
+    }
+}
+
+impl Rules {
+    fn is_mapped(&self, header: &BatchHeader) -> bool {
+        header.next_offset() <= self.mapped_end
+    }
+
+    /// A record without a key dates from before the topic was compacted. As in Kafka, it goes.
+    fn keeps(&self, header: &BatchHeader, record: &Record) -> bool {
+        let has_expired = || {
+            let is_due = header
+                .delete_horizon()
+                .is_some_and(|it| it <= self.plan.now);
+            record.value.is_none() && is_due && self.is_mapped(header)
+        };
+        let is_latest = |key| !self.keys.has_later(key, record.offset);
+        record.offset >= self.mapped_end || (record.key.is_some_and(is_latest) && !has_expired())
+    }
+
+    fn judge(&mut self, batch: &Batch, reader: &mut RecordReader) -> io::Result<Fate> {
+        let header = &batch.header;
+        if header.base_offset() >= self.mapped_end {
+            return Ok(Fate::Stays);
+        }
+        let (mut kept, mut has_tombstone) = (0, false);
+        let mut records = reader.read(header, batch.body)?;
+        while let Some(record) = records.next_record()? {
+            if self.keeps(header, &record) {
+                kept += 1;
+                has_tombstone |= record.value.is_none();
+            }
+        }
+        // A tombstone's time starts to run in the pass that removes the values before it.
+        let mut new_horizon = None;
+        if has_tombstone && self.is_mapped(header) {
+            let horizon = header.delete_horizon().unwrap_or_else(|| {
+                let end_ms = self
+                    .plan
+                    .now
+                    .0
+                    .saturating_add(self.plan.delete_retention_ms);
+                *new_horizon.insert(Timestamp(end_ms))
+            });
+            self.delete_horizon = Some(self.delete_horizon.map_or(horizon, |it| it.min(horizon)));
+        }
+        let is_needed_empty = header.next_offset() == self.plan.sealed_end
+            || self.plan.producers_last.contains(&header.base_offset());
+        Ok(if kept == 0 && !is_needed_empty {
+            Fate::Goes
+        } else if kept == header.record_count() && new_horizon.is_none() {
+            Fate::Stays
+        } else {
+            Fate::Changes(new_horizon)
+        })
+    }
+}
+
+impl Draft {
+    pub fn new(base_offset: Offset, revision: u32) -> Self {
+        Self {
+            summary: Summary {
+                revision,
+                ..Summary::empty(base_offset)
+            },
+            unwritten: Vec::new(),
+        }
+    }
+
+    /// The next bytes to write and their position, if there are enough or no more will come.
+    pub fn take_bytes(&mut self, is_complete: bool) -> Option<(u64, Vec<u8>)> {
+        let size = self.unwritten.len();
+        let min_bytes = if is_complete { 1 } else { WRITE_STEP_BYTES };
+        let position = self.summary.size - size as u64;
+        (size >= min_bytes).then(|| (position, std::mem::take(&mut self.unwritten)))
+    }
+}

@@ -1,0 +1,131 @@
+//! Files leave a log by a quick rename into the trash, where their space is freed at leisure.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::layout::{INDEX, SEGMENT, draft_file, segment_file};
+use super::{Log, LogRef, Store};
+use crate::runtime::disk::{FileSystem, if_exists};
+use crate::types::Offset;
+
+/// A rename: from, to.
+pub type Move = (PathBuf, PathBuf);
+
+/// A log's directory or an index may never have been created.
+pub fn carry_out(files: &dyn FileSystem, moves: &[Move]) -> io::Result<()> {
+    moves
+        .iter()
+        .try_for_each(|(from, to)| if_exists(files.rename(from, to)).map(drop))
+}
+
+impl Store {
+    /// Removes logs for good. Their names are free, durably, when this returns.
+    pub async fn delete_logs(self: &Rc<Self>, logs: Vec<LogRef>) {
+        for log in &logs {
+            let mut log = log.borrow_mut();
+            log.standing.deleted = true;
+            log.void_reads();
+        }
+        self.progress.notify();
+        let mut moves = Vec::new();
+        for log in &logs {
+            self.progress
+                .until(|| log.borrow().standing.operations == 0)
+                .await;
+            let log = &mut *log.borrow_mut();
+            for segment in &mut log.segments {
+                self.unwritten_bytes
+                    .update(|bytes| bytes - (segment.summary.size - segment.issued));
+                self.release(segment);
+            }
+            self.checkpoints.forget(log.key);
+            moves.push((log.directory.to_path_buf(), self.layout.trashed(log.key)));
+        }
+        let _renaming = self.renaming.lock().await;
+        let layout = self.layout.clone();
+        let moved = self.disk.blocking(move |files| {
+            carry_out(files, &moves)?;
+            files.flush(&[layout.trash(), layout.root])?;
+            Ok(moves)
+        });
+        match moved.await {
+            Ok(moves) => self.free_moved(moves),
+            Err(error) => {
+                self.fail(error);
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Takes sealed segments out of the log. Their files stay until a checkpoint without them is
+    /// durable.
+    pub(super) fn retire(&self, log: &mut Log, segments: Range<usize>) {
+        if !segments.is_empty() {
+            log.void_reads();
+        }
+        for summary in log.segments.drain(segments).map(|it| it.summary) {
+            log.moves.extend([SEGMENT, INDEX].map(|extension| {
+                let path = segment_file(&log.directory, summary.base_offset, extension);
+                let trashed = self.layout.trashed_file(log.key, summary.revision, &path);
+                (path, trashed)
+            }));
+        }
+    }
+
+    /// For a draft that no checkpoint knows. If this fails, the next start removes it.
+    pub(super) async fn discard_draft(self: &Rc<Self>, log: &LogRef, base: Offset, revision: u32) {
+        let moves = [SEGMENT, INDEX].map(|extension| {
+            let log = log.borrow();
+            let path = draft_file(&log.directory, base, revision, extension);
+            let trashed = self.layout.trashed_file(log.key, revision, &path);
+            (path, trashed)
+        });
+        let job = move |files: &dyn FileSystem| carry_out(files, &moves).map(|()| moves);
+        match self.in_directory(log, job).await {
+            Ok(moves) => self.free_moved(moves.into()),
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }
+
+    /// Frees what these moves have put in the trash.
+    pub(super) fn free_moved(self: &Rc<Self>, moves: Vec<Move>) {
+        let trash = self.layout.trash();
+        let trashed = moves.into_iter().map(|(_, to)| to);
+        let trashed: Vec<_> = trashed.filter(|it| it.starts_with(&trash)).collect();
+        if !trashed.is_empty() {
+            self.free(move |_| Ok(trashed));
+        }
+    }
+
+    /// Frees what an earlier run has left in the trash.
+    pub(super) fn empty_trash(self: &Rc<Self>) {
+        let trash = self.layout.trash();
+        self.free(move |files| {
+            Ok(files
+                .list(&trash)?
+                .iter()
+                .map(|it| trash.join(it))
+                .collect())
+        });
+    }
+
+    fn free(
+        self: &Rc<Self>,
+        find: impl FnOnce(&dyn FileSystem) -> io::Result<Vec<PathBuf>> + Send + 'static,
+    ) {
+        let job = |files: &dyn FileSystem| {
+            let remove = |path: &Path| if_exists(files.remove_gently(path)).map(drop);
+            find(files)?.iter().try_for_each(|path| remove(path))
+        };
+        self.start(async |store| {
+            let _turn = store.freeing.lock().await;
+            // No record depends on it, and the next start tries again.
+            if let Err(error) = store.disk.blocking(job).await {
+                tracing::warn!("{error}");
+            }
+            Ok(())
+        });
+    }
+}
