@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ struct Producer {
     /// By the broker's clock: records may carry any time.
     last_append: Timestamp,
     /// Oldest first, never empty.
-    batches: Vec<Remembered>,
+    batches: ArrayVec<Remembered, REMEMBERED_BATCHES>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +103,7 @@ impl Producers {
         let new = || Producer {
             epoch,
             last_append: now,
-            batches: Vec::new(),
+            batches: ArrayVec::new(),
         };
         let producer = self.0.entry(id).or_insert_with(new);
         if producer.epoch != epoch {

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::stored::FORMAT_VERSION;
 use crate::types::{Offset, PartitionId, PartitionKey, TopicId};
+use crate::wire::checksum::crc32c_append;
 
 const MAGIC: [u8; 4] = *b"CLJF";
 const CHECKED_FROM: usize = 8;
@@ -62,7 +63,7 @@ impl<'a> FrameWriter<'a> {
         header.put_u64(sequence);
         header.put_u8(flushed.into());
         unchecked.put_slice(&MAGIC);
-        unchecked.put_u32(crc32c::crc32c_append(salt, checked));
+        unchecked.put_u32(crc32c_append(salt, checked));
     }
 }
 
@@ -87,7 +88,7 @@ impl<'a> Frame<'a> {
         let ranges = bytes.get(HEADER_BYTES..size)?;
         let is_sound = version == FORMAT_VERSION
             && sequence >= oldest
-            && crc == crc32c::crc32c_append(salt, &bytes[CHECKED_FROM..size]);
+            && crc == crc32c_append(salt, &bytes[CHECKED_FROM..size]);
         is_sound.then_some(Self {
             size,
             sequence,

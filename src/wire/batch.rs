@@ -12,6 +12,7 @@
 
 use std::fmt;
 
+use super::checksum::crc32c_append;
 use crate::types::{Codec, LeaderEpoch, Offset, ProducerId, Timestamp, TimestampType};
 
 pub const HEADER_BYTES: usize = 61;
@@ -179,7 +180,7 @@ impl BatchHeader {
 
     /// [`Self::crc_matches`] in one pass, for a `batch` that still starts with this header.
     pub(super) fn crc_matches_whole(&self, batch: &[u8]) -> bool {
-        self.crc() == crc32c::crc32c(&batch[ATTRIBUTES..])
+        self.crc() == crc32c_append(0, &batch[ATTRIBUTES..])
     }
 
     /// The header of a batch with no records, no producer and no time.
@@ -256,7 +257,7 @@ impl BatchHeader {
     }
 
     fn crc_with(&self, body: &[u8]) -> u32 {
-        crc32c::crc32c_append(crc32c::crc32c(&self.0[ATTRIBUTES..]), body)
+        crc32c_append(crc32c_append(0, &self.0[ATTRIBUTES..]), body)
     }
 
     fn flags(&self, mask: u8) -> u8 {

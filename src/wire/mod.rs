@@ -3,6 +3,7 @@
 pub mod batch;
 mod builder;
 pub mod check;
+pub mod checksum;
 mod codec;
 pub mod fetch_reply;
 pub mod frame;
