@@ -42,7 +42,7 @@ impl Resources {
         let ceiling =
             machine::cgroup_memory_bytes(Path::new("/")).map_or(wanted, |it| (it / 2) as usize);
         let limit = machine::raise_descriptor_limit();
-        let fixed = 32 + cpus.len() * (16 + 24 * config.log_dirs.len());
+        let fixed = 32 + cpus.len() * (16 + 48 * config.log_dirs.len());
         if limit < fixed * 2 {
             bail!(
                 "{} cores need {} open files and the limit is {limit}; raise it with `ulimit -n`, or LimitNOFILE= in a systemd unit",

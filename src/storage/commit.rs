@@ -198,6 +198,7 @@ impl Store {
 
     /// Reads back the partial block that an append continues, then lets the log commit.
     async fn read_lead(self: &Rc<Self>, log: &LogRef, base: Offset) -> io::Result<()> {
+        let _turn = self.lead_readers.acquire().await;
         let start = with_segment(log, base, |segment| segment.tail.start());
         let file = self.descriptor(log, base, false).await?;
         let block = file.read_block(block_floor(start)).await?;

@@ -24,6 +24,7 @@ use crate::wire::check::CheckedBatch;
 /// A log that has had no append for this long gives up its buffers and descriptors, and one that
 /// has had no reader keeps no cache.
 pub(super) const IDLE_MS: i64 = 30_000;
+const CONCURRENT_LEAD_READS: usize = 16;
 const CONCURRENT_READS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +86,8 @@ pub struct Store {
     /// Held while space is freed, so that this takes one blocking thread.
     pub(super) freeing: Mutex<()>,
     readers: Semaphore,
+    /// Each read of a lead needs a descriptor, and every log may need one at once.
+    pub(super) lead_readers: Semaphore,
     has_failed: Cell<bool>,
     failure: Cell<Option<io::Error>>,
     failed: Signal,
@@ -140,6 +143,7 @@ impl Store {
             renaming: Mutex::new(()),
             freeing: Mutex::new(()),
             readers: Semaphore::new(CONCURRENT_READS),
+            lead_readers: Semaphore::new(CONCURRENT_LEAD_READS),
             has_failed: Cell::default(),
             failure: Cell::default(),
             failed: Signal::default(),

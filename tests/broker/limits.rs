@@ -69,7 +69,6 @@ fn more_partitions_than_descriptors_are_recovered_and_read() {
 }
 
 #[test]
-#[ignore = "fails: a commit opens the last segment of every cold partition at once"]
 fn more_partitions_than_descriptors_are_continued_and_closed() {
     let (mut broker, load) = many_partitions_after_a_crash();
     load.write(&mut broker.connect(), 2..4, 2);
