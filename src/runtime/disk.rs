@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 
-use super::StoredRange;
+use super::{Budget, StoredRange};
 
 /// The unit and alignment of direct I/O, whatever the device says.
 pub const BLOCK_BYTES: u64 = 4096;
@@ -52,6 +53,8 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills `buffer`, short only at the end of the file.
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+    /// `range`, or as much of it as the file has, in memory that any core may keep.
+    fn read_shared(&self, range: Range<u64>, budget: &'static Budget) -> io::Result<Bytes>;
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
     fn set_size(&self, size: u64) -> io::Result<()>;
     /// Brings `range` into the page cache, so that sending it cannot block. `None` if the file

@@ -9,8 +9,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
+use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Budget;
 use super::disk::{Access, BLOCK_BYTES, File, FileSystem, block_ceil, block_floor};
 
 /// Beyond this many paths, one flush of the whole file system is cheaper than one for each.
@@ -198,6 +200,19 @@ impl File for LinuxFile {
         let count = wanted.len().min(buffer.len());
         buffer[..count].copy_from_slice(&wanted[..count]);
         Ok(count)
+    }
+
+    fn read_shared(&self, range: Range<u64>, budget: &'static Budget) -> io::Result<Bytes> {
+        let blocks = block_floor(range.start)..block_ceil(range.end);
+        let size = (blocks.end - blocks.start) as usize;
+        let mut buffer = budget.allocate(size + BLOCK_BYTES as usize);
+        let padding = buffer.filled().as_ptr().align_offset(BLOCK_BYTES as usize);
+        buffer.extend(&[0; BLOCK_BYTES as usize][..padding]);
+        // One call reads all that a regular file has of the range.
+        let count = buffer.read_from(&self.file, blocks.start, size);
+        let count = count.map_err(about("read", &self.path))?;
+        let place = |position: u64| padding + count.min((position - blocks.start) as usize);
+        Ok(buffer.share(place(range.start)..place(range.end)))
     }
 
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {

@@ -142,6 +142,19 @@ impl Buffer {
         Ok(count)
     }
 
+    /// Appends up to `limit` bytes from a file. Returns how many.
+    pub(super) fn read_from(
+        &mut self,
+        file: impl AsFd,
+        position: u64,
+        limit: usize,
+    ) -> io::Result<usize> {
+        let (read, _) = rustix::io::pread(file, &mut self.spare()[..limit], position)?;
+        let count = read.len();
+        self.filled += count;
+        Ok(count)
+    }
+
     /// A view that any core may keep.
     pub fn share(&self, range: Range<usize>) -> Bytes {
         assert!(range.start <= range.end && range.end <= self.filled);

@@ -162,7 +162,8 @@ impl BacklogRead {
         if let Some(resident) = resident {
             records.push(Piece::File(resident));
         } else if let Some(range) = range_within(self.limit.min(*copy_limit)) {
-            let bytes = budget.copy(&reader.read(range)?).into_bytes();
+            let bytes = reader.file(range.end)?.read_shared(range.clone(), budget)?;
+            reader.check_whole(&range, &bytes)?;
             *copy_limit = copy_limit.saturating_sub(bytes.len());
             records.push(Piece::Memory(bytes));
         }
@@ -351,9 +352,13 @@ impl<'a> Reader<'a> {
 
     fn read(&mut self, range: Range<u64>) -> io::Result<Vec<u8>> {
         let bytes = self.read_up_to(range.clone())?;
+        self.check_whole(&range, &bytes).map(|()| bytes)
+    }
+
+    fn check_whole(&self, range: &Range<u64>, bytes: &[u8]) -> io::Result<()> {
         match range.start + bytes.len() as u64 {
             end if end < range.end => Err(damage(&self.path, end, "the file ends early")),
-            _ => Ok(bytes),
+            _ => Ok(()),
         }
     }
 

@@ -290,6 +290,16 @@ impl File for SimFile {
         Ok(bytes.len())
     }
 
+    fn read_shared(
+        &self,
+        range: Range<u64>,
+        budget: &'static crate::runtime::Budget,
+    ) -> io::Result<bytes::Bytes> {
+        Ok(budget
+            .copy(&(self as &dyn File).read_range(range)?)
+            .into_bytes())
+    }
+
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         assert_eq!(self.access, Access::Write);
         let mut state = self.files.state();
