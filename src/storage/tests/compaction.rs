@@ -200,6 +200,20 @@ fn a_map_of_one_key_works_its_way_through_a_batch() {
 }
 
 #[test]
+fn the_time_of_a_tombstone_that_is_not_mapped_yet_does_not_run() {
+    live(&new_world(0, compacted()), async |topic| {
+        topic.segment(&["b", "AB"]).await;
+        for _ in 0..2 {
+            assert!(topic.0.compact(topic.1, 1).await);
+            topic.0.store(topic.1).checkpoint().await;
+        }
+        topic.0.world.pass_ms(5000);
+        topic.compact(1).await;
+        assert_eq!(topic.contents().await, "1:AB");
+    });
+}
+
+#[test]
 fn a_segment_without_old_records_is_not_written_again() {
     let config = TopicConfig {
         segment_bytes: 3000,

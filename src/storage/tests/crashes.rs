@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::broker::Broker;
 use super::files::Crash;
 use super::seeds;
 use super::workload::{
@@ -11,6 +12,7 @@ use super::workload::{
 use super::world::{Tally, World};
 use crate::config::{Durability, TopicConfig};
 use crate::storage::store::IDLE_MS;
+use crate::types::{Offset, PartitionKey};
 
 const EVENTS: &[&str] = &[
     "acknowledged starts",
@@ -148,4 +150,43 @@ fn a_long_active_segment_is_searched_through_its_index_file() {
         });
         world.crash(Crash::PowerLoss);
     }
+}
+
+/// The process crashes within `changes` of the end of `prepare`, and the power fails in recovery.
+fn crash_twice(changes: u64, prepare: impl AsyncFn(&Broker, PartitionKey) + Copy + 'static) {
+    let worlds = seeds(0..250).map(|seed| World::new(seed, Durability::PowerLoss));
+    run_all(worlds, |world| {
+        let key = world.create_topic("topic", TopicConfig::default());
+        world.live(1, async move |broker| {
+            let world = &broker.world;
+            broker.append(key, sized_batch(world, 100));
+            broker.store(key).checkpoint().await;
+            prepare(broker, key).await;
+            world.files.state().changes_left = Some(world.random(1..changes));
+            broker.disk.executor.sleep(10_000).await;
+        });
+        world.crash(Crash::Process);
+        world.files.state().changes_left = Some(world.random(1..10));
+        world.live(1, async |_| {});
+        world.crash(Crash::PowerLoss);
+        world.live(1, async |_| {});
+    });
+}
+
+#[test]
+fn replay_does_not_rewrite_a_block_on_the_word_of_an_unflushed_frame() {
+    crash_twice(2, async |broker, key| {
+        broker.append(key, sized_batch(&broker.world, 100));
+    });
+}
+
+#[test]
+fn recovery_removes_nothing_on_the_word_of_an_unflushed_checkpoint() {
+    crash_twice(8, async |broker, key| {
+        broker.log(key).borrow_mut().roll();
+        broker.store(key).touch(&broker.log(key));
+        broker.store(key).checkpoint().await;
+        broker.world.model(key).unwrap().start = Offset(1);
+        broker.store(key).advance_start(&broker.log(key), Offset(1));
+    });
 }
