@@ -5,21 +5,17 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Instant;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Budget;
 use super::disk::{Access, BLOCK_BYTES, File, FileSystem, block_ceil, block_floor};
+use super::drain::{Drain, MIN_STEP_BYTES};
 
 /// Beyond this many paths, one flush of the whole file system is cheaper than one for each.
 const MAX_SINGLE_FLUSHES: usize = 600;
-
-/// A multiple of the largest page: cutting into one would zero bytes that a socket still holds.
-const FREE_STEP_BYTES: u64 = 8 << 20;
 
 /// Adds the action and the path to an error, and keeps its kind.
 pub(super) fn about(action: &'static str, path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -33,8 +29,7 @@ pub(super) fn about(action: &'static str, path: &Path) -> impl Fn(io::Error) -> 
 
 pub struct LinuxFiles {
     sending: Arc<Sending>,
-    /// Held for each step that frees space, so that all cores together keep one pace.
-    freeing: Mutex<()>,
+    drain: Drain,
 }
 
 struct Sending {
@@ -52,26 +47,8 @@ impl LinuxFiles {
                 descriptors,
                 discard,
             }),
-            freeing: Mutex::new(()),
+            drain: Drain::default(),
         })
-    }
-
-    /// Shortens a file that has lost its name, in steps.
-    fn drain(&self, file: &fs::File) -> io::Result<()> {
-        let metadata = file.metadata()?;
-        // A backup may be a hard link, and a reply may be sending from it.
-        if metadata.nlink() > 0 || file.try_lock().is_err() {
-            return Ok(());
-        }
-        for step in (1..metadata.len().div_ceil(FREE_STEP_BYTES)).rev() {
-            let _turn = self.freeing.lock().expect("no step panics");
-            let start = Instant::now();
-            file.set_len(step * FREE_STEP_BYTES)?;
-            // Otherwise the steps add up in one commit of the file system's journal.
-            file.sync_all()?;
-            thread::sleep(start.elapsed());
-        }
-        Ok(())
     }
 }
 
@@ -126,11 +103,11 @@ impl FileSystem for LinuxFiles {
                 self.remove_gently(&path.join(name))?;
             }
         }
-        let is_large = metadata.is_file() && metadata.len() > FREE_STEP_BYTES;
-        let file = is_large.then(|| OpenOptions::new().write(true).open(path));
+        let is_large = metadata.is_file() && metadata.len() > MIN_STEP_BYTES;
+        let file = is_large.then(|| OpenOptions::new().read(true).write(true).open(path));
         let file = file.transpose().map_err(about("open", path))?;
         self.remove(path)?;
-        file.map_or(Ok(()), |file| self.drain(&file))
+        file.map_or(Ok(()), |file| self.drain.shorten(&file))
             .map_err(about("free", path))
     }
 
@@ -279,31 +256,5 @@ impl Drop for StoredRange {
         {
             threads.spawn_blocking(move || drop(file));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn gentle_removal_shortens_only_what_nobody_else_needs() {
-        let (home, files) = (tempfile::tempdir().unwrap(), LinuxFiles::new(1).unwrap());
-        let (doomed, size) = (home.path().join("doomed"), 3 * FREE_STEP_BYTES);
-        files.create_directory(&doomed).unwrap();
-        let [unused, sent, linked] = ["unused", "sent", "linked"].map(|name| {
-            let file = files.open(&doomed.join(name), Access::Write).unwrap();
-            file.set_size(size).unwrap();
-            file
-        });
-        let reader = files.open(&doomed.join("sent"), Access::Read).unwrap();
-        let _reply = reader.make_resident(size - 10..size).unwrap().unwrap();
-        drop(reader);
-        fs::hard_link(doomed.join("linked"), home.path().join("backup")).unwrap();
-
-        files.remove_gently(&doomed).unwrap();
-        assert!(!doomed.exists());
-        let sizes = [unused, sent, linked].map(|file| file.size().unwrap());
-        assert_eq!(sizes, [FREE_STEP_BYTES, size, size]);
     }
 }

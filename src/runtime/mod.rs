@@ -2,6 +2,7 @@
 
 mod control;
 pub mod disk;
+mod drain;
 mod executor;
 mod files;
 pub mod machine;

@@ -6,7 +6,7 @@ use crate::runtime::disk::File;
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
 
 /// Small enough that a commit does not wait long behind a read of compaction's.
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 64 << 10;
 
 pub struct Scan {
     file: Box<dyn File>,
@@ -51,8 +51,12 @@ impl Scan {
     fn peek(&mut self, size: usize) -> io::Result<Option<&[u8]>> {
         let left = self.size.saturating_sub(self.position) as usize;
         if size <= left && self.window.len() - self.consumed < size {
-            let end = self.position + (size + READ_BYTES).min(left) as u64;
-            (self.window, self.consumed) = (self.file.read_range(self.position..end)?, 0);
+            self.window.drain(..std::mem::take(&mut self.consumed));
+            for at in (self.window.len()..size).step_by(READ_BYTES) {
+                let start = self.position + at as u64;
+                let end = start + READ_BYTES.min(left - at) as u64;
+                self.window.append(&mut self.file.read_range(start..end)?);
+            }
         }
         Ok(self.window[self.consumed..].get(..size))
     }

@@ -26,6 +26,8 @@ use plan::Plan;
 
 /// Replaced files stay until the next checkpoint. This many bytes of them call for one.
 const CHECKPOINT_BYTES: u64 = 256 << 20;
+/// Keeps the disk for about as long as one commit does.
+const FLUSH_BYTES: usize = 64 << 10;
 const RETRY_MS: i64 = 600_000;
 
 /// What checkpoints record of a log's compaction.
@@ -192,14 +194,18 @@ impl Pass<'_> {
                 continue;
             };
             let path = path.clone();
-            // A flush of a little at a time never keeps the disk from a commit for long.
+
             self.write(move |files| {
                 let file = files.open(&path, Access::Write)?;
                 if position == 0 {
                     file.set_size(0)?;
                 }
-                file.write_at(&bytes, position)?;
-                files.flush(&[path])
+                let positions = (position..).step_by(FLUSH_BYTES);
+                for (bytes, position) in bytes.chunks(FLUSH_BYTES).zip(positions) {
+                    file.write_at(bytes, position)?;
+                    files.flush(std::slice::from_ref(&path))?;
+                }
+                Ok(())
             })
             .await?;
         }
