@@ -102,7 +102,7 @@ impl Store {
             let file = file.filter(|_| is_large);
             let max_backlog = file
                 .as_ref()
-                .map(|_| bytes.max(self.options.write_back_bytes * 2));
+                .map(|_| bytes.max(self.write_back_bytes() * 2));
             let plan = segment.plan_commit(generation, max_backlog);
             let bypassed = plan.bypass.is_some();
             if let Some((file, blocks)) = file.zip(plan.bypass) {
@@ -186,7 +186,9 @@ impl Store {
             log.committed = end;
             log.standing.operations -= 1;
         }
-        commit.size = 0;
+        let size = std::mem::take(&mut commit.size);
+        self.usual_commit_bytes
+            .update(|usual| (usual * 15 + size) / 16);
         self.counters.commits.add(1);
         self.progress.notify();
         self.trim_cache();

@@ -90,6 +90,8 @@ pub struct Log {
     pub(super) compacted: Compacted,
     pub(super) compaction_rests_until: Timestamp,
     pub(super) last_read: Timestamp,
+    /// When a read last found that its bytes had left memory.
+    pub(super) last_miss: Timestamp,
     pub(super) standing: Standing,
 }
 
@@ -124,6 +126,7 @@ impl Log {
             compacted,
             compaction_rests_until: Timestamp::NONE,
             last_read: Timestamp::NONE,
+            last_miss: Timestamp::NONE,
             standing: Standing::default(),
         }
     }
@@ -279,6 +282,7 @@ impl Log {
             records.more_follows = later_segment;
             return Read::Ready(records);
         }
+        self.last_miss = now;
         Read::Backlog(BacklogRead {
             segment: self.view(segment),
             search: segment.summary.index.search(Target::Offset(offset)),

@@ -3,6 +3,7 @@
 //! `docs/storage-format.md` describes the files.
 
 mod backlog;
+mod cache;
 mod checkpoint;
 mod commit;
 mod compaction;

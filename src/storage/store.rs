@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures_lite::FutureExt;
 use tokio::sync::{Mutex, Semaphore};
 
+use super::cache::Cache;
 use super::checkpoint::Checkpoints;
 use super::journal::{Half, Journal};
 use super::segment::Segment;
@@ -43,14 +44,6 @@ pub struct StoreOptions {
     pub read_ahead_bytes: u64,
 }
 
-/// Bytes of a segment, up to `end`, that are in memory only for readers.
-pub(super) struct Cached {
-    pub log: LogRef,
-    pub segment: Offset,
-    pub end: u64,
-    pub size: u64,
-}
-
 pub struct Store {
     pub(super) disk: Rc<dyn Disk>,
     pub(super) layout: Layout,
@@ -65,6 +58,8 @@ pub struct Store {
 
     pub(super) uncommitted: RefCell<VecDeque<LogRef>>,
     pub(super) commit_due: Signal,
+    /// A moving average.
+    pub(super) usual_commit_bytes: Cell<u64>,
 
     /// Segments with journaled bytes to write.
     pub(super) ripe: RefCell<VecDeque<(LogRef, Offset)>>,
@@ -75,9 +70,7 @@ pub struct Store {
     /// Notified when a segment write or another operation on a log's files ends.
     pub(super) progress: Signal,
 
-    /// Oldest first.
-    pub(super) cached: RefCell<VecDeque<Cached>>,
-    pub(super) cached_bytes: Cell<u64>,
+    pub(super) cache: RefCell<Cache>,
     pub(super) warm: RefCell<Vec<LogRef>>,
 
     pub(super) checkpoints: Checkpoints,
@@ -131,13 +124,13 @@ impl Store {
             clock: Cell::default(),
             uncommitted: RefCell::default(),
             commit_due: Signal::default(),
+            usual_commit_bytes: Cell::default(),
             ripe: RefCell::default(),
             write_backs: Cell::default(),
             unwritten_bytes: Cell::default(),
             open_descriptors: Cell::default(),
             progress: Signal::default(),
-            cached: RefCell::default(),
-            cached_bytes: Cell::default(),
+            cache: RefCell::default(),
             warm: RefCell::default(),
             checkpoints: Checkpoints::default(),
             renaming: Mutex::new(()),
@@ -289,12 +282,16 @@ impl Store {
     pub fn sweep(&self, now: Timestamp) {
         self.clock.set(now);
         self.checkpoints.request_if_changed();
+        self.trim_cache();
         self.cool(|log| now.ms_since(log.active().summary.last_append) > IDLE_MS);
     }
 
     /// Frees what it can now, and starts the writes that will free more.
     pub fn relieve_memory(self: &Rc<Self>, wanted: usize) {
-        self.evict_while(|| self.budget.is_tight() || !self.budget.has_room(wanted));
+        let is_short = |_| self.budget.is_tight() || !self.budget.has_room(wanted);
+        self.cache
+            .borrow_mut()
+            .trim(self.clock.get(), self.budget, is_short);
         if !self.budget.has_room(wanted) {
             self.cool(|_| true);
             self.checkpoints.request_if_changed();
@@ -303,21 +300,10 @@ impl Store {
     }
 
     pub(super) fn trim_cache(&self) {
-        self.evict_while(|| {
-            self.cached_bytes.get() > self.options.cache_bytes || self.budget.is_tight()
-        });
-    }
-
-    fn evict_while(&self, is_too_much: impl Fn() -> bool) {
-        while is_too_much() {
-            let Some(oldest) = self.cached.borrow_mut().pop_front() else {
-                return;
-            };
-            self.cached_bytes.update(|bytes| bytes - oldest.size);
-            if let Some(segment) = oldest.log.borrow_mut().segment(oldest.segment) {
-                segment.evict_to(oldest.end, self.budget);
-            }
-        }
+        let are_too_many = |bytes| bytes > self.options.cache_bytes || self.budget.is_tight();
+        self.cache
+            .borrow_mut()
+            .trim(self.clock.get(), self.budget, are_too_many);
     }
 
     /// Takes buffers and descriptors from the chosen logs, if all their bytes are on disk.
@@ -334,16 +320,7 @@ impl Store {
             }
             log.standing.warm && !log.standing.deleted
         });
-        self.cached.borrow_mut().retain(|cached| {
-            let mut log = cached.log.borrow_mut();
-            let is_held = log
-                .segment(cached.segment)
-                .is_some_and(|it| it.tail.start() < cached.end);
-            if !is_held {
-                self.cached_bytes.update(|bytes| bytes - cached.size);
-            }
-            is_held
-        });
+        self.cache.borrow_mut().forget_released();
     }
 
     pub(super) fn release(&self, segment: &mut Segment) {

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 
+use super::cache::Cached;
 use super::commit::with_segment;
 use super::layout::{SEGMENT, segment_file};
 use super::segment::{Presence, Segment};
-use super::store::{Cached, IDLE_MS};
 use super::{LogRef, Store};
 use crate::runtime::disk::{Access, DirectFile, block_ceil};
 use crate::types::Offset;
@@ -23,14 +23,14 @@ impl Store {
     /// Follows up on a commit or a write. `before` is what `readable_on_disk` was until then.
     pub(super) fn after_progress(self: &Rc<Self>, log: &LogRef, base: Offset, before: u64) {
         let mut state = log.borrow_mut();
-        let has_readers = self.clock.get().ms_since(state.last_read) < IDLE_MS;
+        let stay = state.stay_in_cache(self.clock.get());
         let is_active = state.active().summary.base_offset == base;
         let (deleted, segment_bytes) = (state.standing.deleted, state.config.segment_bytes);
         let Some(segment) = state.segment(base).filter(|_| !deleted) else {
             return;
         };
         let is_ripe = segment
-            .plan_write_back(self.options.write_back_bytes, 1)
+            .plan_write_back(self.write_back_bytes(), 1)
             .is_some();
         if is_ripe && !std::mem::replace(&mut segment.write_back_scheduled, true) {
             self.ripe.borrow_mut().push_back((log.clone(), base));
@@ -39,15 +39,15 @@ impl Store {
         if end == before {
             return;
         }
-        if has_readers {
-            let size = end - before;
-            self.cached.borrow_mut().push_back(Cached {
+        if let Some(stay) = stay {
+            let cached = Cached {
                 log: log.clone(),
                 segment: base,
                 end,
-                size,
-            });
-            self.cached_bytes.update(|bytes| bytes + size);
+                size: end - before,
+                since: self.clock.get(),
+            };
+            self.cache.borrow_mut().add(cached, stay);
         } else {
             segment.evict_to(end, self.budget);
         }
@@ -67,6 +67,13 @@ impl Store {
                 Ok(())
             });
         }
+    }
+
+    /// A commit may have to wait for one write-back, so these are small while commits are. Beside
+    /// large commits they are larger, which costs less CPU.
+    pub(super) fn write_back_bytes(&self) -> u64 {
+        let least = self.options.write_back_bytes;
+        (self.usual_commit_bytes.get() * 2).clamp(least, least * 4)
     }
 
     /// How many writes may be in flight: one while there is slack, more as the journal or the
@@ -90,7 +97,7 @@ impl Store {
     pub(super) fn pump_write_backs(self: &Rc<Self>) {
         let width = self.write_back_width();
         // Under pressure, fewer and larger writes get more out of the disk.
-        let max_bytes = self.options.write_back_bytes * if width > 1 { 4 } else { 1 };
+        let max_bytes = self.write_back_bytes() * if width > 1 { 4 } else { 1 };
         while self.write_backs.get() < width {
             let Some((log, base)) = self.ripe.borrow_mut().pop_front() else {
                 return;
@@ -118,7 +125,7 @@ impl Store {
         let file = self.descriptor(log, base, false).await?;
         // A commit may have written the bytes while this waited for its turn.
         let write = with_segment(log, base, |segment| {
-            let range = segment.plan_write_back(self.options.write_back_bytes, max_bytes)?;
+            let range = segment.plan_write_back(self.write_back_bytes(), max_bytes)?;
             self.counters
                 .writeback_bytes
                 .add((range.end - range.start) as usize);

@@ -42,8 +42,8 @@ pub static BROKER: &[Key] = &[
         .help("How long an idle core spins before it sleeps."),
     key("journal.bypass.bytes", Int, Active).default("65536").at_least(4096)
         .help("The smallest append that goes straight to its segment and not through the journal."),
-    key("writeback.bytes", Int, Active).default("262144").between(4096, 67_108_864)
-        .help("The size of one write of journaled data to its segment."),
+    key("writeback.bytes", Int, Active).default("65536").between(4096, 67_108_864)
+        .help("The size of one write of journaled data to its segment under light load. Writes grow with the load, up to 16 times."),
     key("handoff.enable", Boolean, Active).default("true")
         .help("Whether a connection moves to the core that owns most of its traffic."),
     key("socket.request.max.bytes", Int, Active).default("104857600").at_least(1)
