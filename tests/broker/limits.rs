@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{ApiVersionsRequest, CreatePartitionsRequest, MetadataRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, CreatePartitionsRequest, DescribeProducersRequest, MetadataRequest,
+};
+use uuid::Uuid;
 
 use crate::harness::load::Load;
-use crate::harness::requests::{TIMEOUT_MS, create_topics, new_topic, text};
+use crate::harness::requests::{TIMEOUT_MS, Topic, create_topics, new_topic, text};
 use crate::harness::{Broker, NoReply, PATIENCE, eventually};
 
 fn broker_with_descriptors(limit: usize) -> Broker {
@@ -164,4 +168,30 @@ fn a_partition_whose_directory_name_would_be_too_long_is_refused() {
         let reply = connection.call(3, &request);
         assert_eq!(reply.results[0].error_code, expected, "growing to {count}");
     }
+}
+
+#[test]
+fn a_huge_name_is_not_read_again_for_each_of_its_partitions() {
+    const PARTITIONS: i32 = 200_000;
+    let broker = Broker::start(&[]);
+    let mut connection = broker.connect();
+    let unknown = ResponseError::UnknownTopicOrPartition.code();
+    let topic = Topic {
+        name: text(&"x".repeat(8 << 20)),
+        id: Uuid::nil(),
+    };
+    let positions: Vec<(i32, i64)> = (0..PARTITIONS).map(|index| (index, 0)).collect();
+
+    let listed = connection.call(7, &topic.list_offsets(&positions));
+    assert_eq!(listed.topics[0].partitions[0].error_code, unknown);
+
+    let asked = TopicRequest::default()
+        .with_name(topic.name.clone())
+        .with_partition_indexes((0..PARTITIONS).collect());
+    let request = DescribeProducersRequest::default().with_topics(vec![asked]);
+    let described = connection.call(0, &request);
+    assert_eq!(described.topics[0].partitions[0].error_code, unknown);
+
+    connection.send(12, &topic.fetch(&positions));
+    assert_eq!(connection.await_reply(PATIENCE), Err(NoReply::Closed));
 }

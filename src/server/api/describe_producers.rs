@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
-use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
+use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, TopicName};
 
 use super::context::Context;
 use super::partitions::ask_owners;
@@ -19,11 +19,12 @@ pub async fn handle(
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     // A repeat costs the client four bytes, and would cost the reply all of a partition's producers.
-    let mut seen = HashSet::default();
+    let mut seen = HashMap::<TopicName, HashSet<i32>>::default();
     for topic in &mut request.topics {
+        let indexes = seen.entry(topic.name.clone()).or_default();
         topic
             .partition_indexes
-            .retain(|index| seen.insert((topic.name.clone(), *index)));
+            .retain(|index| indexes.insert(*index));
     }
     let topics = ask_owners(
         core,

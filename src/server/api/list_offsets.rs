@@ -6,10 +6,11 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
-use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
 
 use super::context::Context;
 use super::partitions::ask_owners;
@@ -17,31 +18,21 @@ use crate::server::core::Core;
 use crate::shard::OffsetQuery;
 use crate::types::{LeaderEpoch, Timestamp};
 
+/// A partition, and whether the request names it more than once.
+type Entry = (ListOffsetsPartition, bool);
+
 pub async fn handle(
     core: &Rc<Core>,
     context: &Context,
-    mut request: ListOffsetsRequest,
+    request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    // A partition that is named twice is answered once, with an error.
-    let mut mentions = HashMap::<_, usize>::default();
-    for topic in &mut request.topics {
-        topic.partitions.retain(|asked| {
-            let count = mentions
-                .entry((topic.name.clone(), asked.partition_index))
-                .or_default();
-            *count += 1;
-            *count == 1
-        });
-    }
+    let named = distinct(request.topics);
     let topics = ask_owners(
         core,
         &context.image,
-        request
-            .topics
-            .iter()
-            .map(|topic| (&topic.name, &topic.partitions[..])),
-        |topic, asked| {
-            if mentions[&(topic.clone(), asked.partition_index)] > 1 {
+        named.iter().map(|(name, entries)| (name, &entries[..])),
+        |_, (asked, is_repeated): &Entry| {
+            if *is_repeated {
                 return Err(ResponseError::InvalidRequest);
             }
             let epoch = LeaderEpoch::from_wire(asked.current_leader_epoch);
@@ -49,7 +40,7 @@ pub async fn handle(
             Ok((asked.partition_index, (epoch, query)))
         },
         async |core: &Core, key, (epoch, query)| core.shard.find_offset(key, epoch, query).await,
-        |asked, result| {
+        |(asked, _): &Entry, result| {
             let response =
                 ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
             match result {
@@ -71,6 +62,29 @@ pub async fn handle(
             .with_partitions(partitions)
     });
     ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+/// A partition that is named twice is answered once, with an error.
+fn distinct(mut topics: Vec<ListOffsetsTopic>) -> Vec<(TopicName, Vec<Entry>)> {
+    // By topic first: a name may be too long to hash for each of its partitions.
+    let mut mentions = HashMap::<TopicName, HashMap<i32, usize>>::default();
+    for topic in &mut topics {
+        let counts = mentions.entry(topic.name.clone()).or_default();
+        topic.partitions.retain(|asked| {
+            let count = counts.entry(asked.partition_index).or_default();
+            *count += 1;
+            *count == 1
+        });
+    }
+    let marked = topics.into_iter().map(|topic| {
+        let counts = &mentions[&topic.name];
+        let entries = topic.partitions.into_iter().map(|asked| {
+            let is_repeated = counts[&asked.partition_index] > 1;
+            (asked, is_repeated)
+        });
+        (topic.name, entries.collect::<Vec<_>>())
+    });
+    marked.collect()
 }
 
 fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {

@@ -19,6 +19,9 @@ use crate::wire::frame::MAX_ARRAY_ELEMENTS;
 
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
+/// A topic's name is hashed and compared for each of its partitions. This allows the longest valid
+/// name for a full session, both added and forgotten.
+const MAX_NAME_WORK_BYTES: usize = 512 * MAX_ARRAY_ELEMENTS;
 
 #[derive(Debug)]
 pub struct Wanted {
@@ -64,6 +67,11 @@ impl FetchSession {
         version: i16,
         slots: &Arc<Semaphore>,
     ) -> Result<Result<Self, ResponseError>, Close> {
+        if name_work_bytes(&request) > MAX_NAME_WORK_BYTES {
+            return Err(Close::because(
+                "a fetch has too many partitions for the length of its names",
+            ));
+        }
         let uses_ids = version >= TopicLabel::FIRST_VERSION_WITH_IDS;
         let named = current
             .as_ref()
@@ -186,4 +194,12 @@ impl FetchSession {
             *current = Some(self);
         }
     }
+}
+
+fn name_work_bytes(request: &FetchRequest) -> usize {
+    let added = request.topics.iter();
+    let added = added.map(|it| it.topic.as_str().len() * it.partitions.len());
+    let forgotten = request.forgotten_topics_data.iter();
+    let forgotten = forgotten.map(|it| it.topic.as_str().len() * it.partitions.len());
+    added.chain(forgotten).sum()
 }
