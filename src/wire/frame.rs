@@ -58,6 +58,11 @@ pub fn decode_request<T: Decodable + HeaderVersion>(
     decode(frame, 1, T::header_version(head.version), head.version)
 }
 
+/// Decodes a message that a request carries in a byte field, under the limits of a request.
+pub fn decode_embedded<T: Decodable>(bytes: Bytes, version: i16) -> Result<T, FrameError> {
+    Ok(T::decode(&mut Bounded::new(bytes, 1), version)?)
+}
+
 /// Decodes a `frame` without its length, and returns its correlation id too.
 pub fn decode_response<T: Decodable + HeaderVersion>(
     frame: Bytes,
@@ -118,11 +123,7 @@ fn decode<H: Decodable, T: Decodable>(
     header_version: i16,
     version: i16,
 ) -> Result<(H, T), FrameError> {
-    let mut input = Bounded {
-        bytes,
-        max_elements: MAX_ARRAY_ELEMENTS * scale,
-        fields_left: MAX_FIELDS * scale,
-    };
+    let mut input = Bounded::new(bytes, scale);
     H::decode(&mut input, header_version)
         .and_then(|header| Ok((header, T::decode(&mut input, version)?)))
         .map_err(|error| match input.fields_left {
@@ -143,6 +144,17 @@ struct Bounded {
     bytes: Bytes,
     max_elements: usize,
     fields_left: usize,
+}
+
+impl Bounded {
+    #[inline]
+    fn new(bytes: Bytes, scale: usize) -> Self {
+        Self {
+            bytes,
+            max_elements: MAX_ARRAY_ELEMENTS * scale,
+            fields_left: MAX_FIELDS * scale,
+        }
+    }
 }
 
 impl Buf for Bounded {

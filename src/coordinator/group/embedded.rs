@@ -11,6 +11,7 @@ use super::Env;
 use super::record::{Partitions, Protocol, by_topic};
 use super::text::Name;
 use crate::types::{PartitionId, PartitionKey};
+use crate::wire::frame::decode_embedded;
 
 /// The protocol type of groups whose members send these formats. Other types are opaque.
 pub const CONSUMER: &str = "consumer";
@@ -76,7 +77,7 @@ fn parse<M: Message + Decodable>(bytes: &Bytes) -> Option<(i16, M)> {
     let mut bytes = bytes.clone();
     // Later versions only append fields.
     let version = bytes.try_get_i16().ok()?.min(M::VERSIONS.max);
-    Some((version, M::decode(&mut bytes, version).ok()?))
+    Some((version, decode_embedded::<M>(bytes, version).ok()?))
 }
 
 /// Leaves out partitions that do not exist.
@@ -94,4 +95,24 @@ fn resolve<'a>(env: &Env, topics: impl Iterator<Item = (&'a Name, &'a Vec<i32>)>
         }));
     }
     keys
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::frame::MAX_ARRAY_ELEMENTS;
+
+    #[test]
+    fn a_subscription_has_the_limits_of_a_request() {
+        let parses = |topics: usize| {
+            let mut bytes = 0i16.to_be_bytes().to_vec();
+            ConsumerProtocolSubscription::default()
+                .with_topics(vec![Name::new(); topics])
+                .encode(&mut bytes, 0)
+                .unwrap();
+            parse::<ConsumerProtocolSubscription>(&Bytes::from(bytes)).is_some()
+        };
+        assert!(parses(MAX_ARRAY_ELEMENTS));
+        assert!(!parses(MAX_ARRAY_ELEMENTS + 1));
+    }
 }
