@@ -114,6 +114,10 @@ pub async fn read_backlogs(
             let records = read.run(&mut reader, is_first, &mut copy_limit, budget)?;
             limit = limit.saturating_sub(records.size);
             is_first &= records.size == 0;
+            // The reply is full. Each further read would go to the disk only to learn that.
+            if records.size == 0 && records.first_batch_size > limit.min(copy_limit) {
+                limit = 0;
+            }
             Ok(records)
         };
         reads.into_iter().map(read).collect()
@@ -149,6 +153,7 @@ impl BacklogRead {
             fits.then(|| start..self.end.min(start + limit.max(first.size()) as u64))
         };
         let mut records = Records {
+            first_batch_size: first.size(),
             more_follows: self.more_follows,
             ..Records::default()
         };
@@ -167,7 +172,6 @@ impl BacklogRead {
             *copy_limit = copy_limit.saturating_sub(bytes.len());
             records.push(Piece::Memory(bytes));
         }
-        records.first_batch_size = first.size();
         // A client drops a cut-off batch, so sending much of one is a waste.
         let end = start + records.size as u64;
         if matches!(records.pieces[..], [Piece::File(_)]) && end < self.end {

@@ -10,6 +10,7 @@ mod executor;
 mod files;
 mod medium;
 mod model;
+mod reads;
 mod workload;
 mod world;
 
