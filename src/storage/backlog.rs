@@ -10,7 +10,7 @@ use super::index::{MIN_INTERVAL_BYTES, Search, Target};
 use super::layout::{INDEX, SEGMENT, draft_file, segment_file};
 use super::segment::Segment;
 use super::{Log, LogRef, Records, Store, damage};
-use crate::runtime::disk::{Access, File, FileSystem, block_floor, if_exists};
+use crate::runtime::disk::{Access, BLOCK_BYTES, File, FileSystem, block_floor, if_exists};
 use crate::runtime::{Budget, Piece};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 use crate::wire::batch::{BatchHeader, HEADER_BYTES};
@@ -169,7 +169,8 @@ impl BacklogRead {
         } else if let Some(range) = range_within(self.limit.min(*copy_limit)) {
             let bytes = reader.file(range.end)?.read_shared(range.clone(), budget)?;
             reader.check_whole(&range, &bytes)?;
-            *copy_limit = copy_limit.saturating_sub(bytes.len());
+            // The buffer is aligned and holds whole blocks, however little was asked for.
+            *copy_limit = copy_limit.saturating_sub(bytes.len() + 2 * BLOCK_BYTES as usize);
             records.push(Piece::Memory(bytes));
         }
         // A client drops a cut-off batch, so sending much of one is a waste.
