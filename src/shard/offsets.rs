@@ -45,22 +45,17 @@ impl Shard {
                 leader_epoch,
             }))
         };
-        let target = {
-            let log = log.borrow();
-            match query {
-                OffsetQuery::Earliest => {
-                    return end(log.start_offset(), log.state.epochs.at(log.start_offset()));
-                }
-                OffsetQuery::Latest => return end(log.committed(), Some(epoch)),
-                OffsetQuery::Newest if log.max_timestamp().0 >= 0 => log.max_timestamp(),
-                OffsetQuery::Newest | OffsetQuery::Tiered => return Ok(None),
-                OffsetQuery::AtOrAfter(time) => time,
+        let found = match query {
+            OffsetQuery::Earliest => {
+                let log = log.borrow();
+                return end(log.start_offset(), log.state.epochs.at(log.start_offset()));
             }
+            OffsetQuery::Latest => return end(log.borrow().committed(), Some(epoch)),
+            OffsetQuery::Tiered => return Ok(None),
+            OffsetQuery::Newest => store.find_newest(&log).await,
+            OffsetQuery::AtOrAfter(time) => store.find_time(&log, time).await,
         };
-        let found = store
-            .find_time(&log, target)
-            .await
-            .map_err(|error| storage_error(&error))?;
+        let found = found.map_err(|error| storage_error(&error))?;
         Ok(found.map(|it| FoundOffset {
             offset: it.offset,
             timestamp: it.timestamp,

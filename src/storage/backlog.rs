@@ -190,6 +190,22 @@ impl BacklogRead {
 }
 
 impl Store {
+    /// The first record with the largest timestamp.
+    pub async fn find_newest(&self, log: &LogRef) -> io::Result<Option<TimeMatch>> {
+        let target = log.borrow().max_timestamp();
+        if target.0 < 0 {
+            return Ok(None);
+        }
+        // In a busy log that record is seldom committed yet, and a search would pass it over.
+        let end = log.borrow().end_offset();
+        let is_over = || {
+            let log = log.borrow();
+            log.committed >= end || log.standing.deleted
+        };
+        self.progress.until(is_over).await;
+        self.find_time(log, target).await
+    }
+
     /// The first committed record at or after `target`.
     pub async fn find_time(
         &self,

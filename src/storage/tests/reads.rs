@@ -36,3 +36,19 @@ fn a_fetch_reads_no_further_once_a_batch_does_not_fit() {
         assert_eq!(found, [true, false, true, false, false]);
     });
 }
+
+#[test]
+fn the_newest_record_is_found_while_it_awaits_its_commit() {
+    let world = Rc::new(World::new(1, Durability::PowerLoss));
+    let key = world.create_topic("topic", TopicConfig::default());
+    world.live(1, async move |broker| {
+        let (world, store, log) = (&broker.world, broker.store(key), broker.log(key));
+        assert_eq!(store.find_newest(&log).await.unwrap(), None);
+        for offset in [Offset(0), Offset(1)] {
+            world.pass_ms(10);
+            broker.append(key, sized_batch(world, 100));
+            let found = store.find_newest(&log).await.unwrap();
+            assert_eq!(found.map(|it| it.offset), Some(offset));
+        }
+    });
+}
