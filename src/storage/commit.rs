@@ -15,15 +15,15 @@ use crate::config::Durability;
 use crate::runtime::disk::block_floor;
 use crate::types::Offset;
 
-/// A commit takes no further log once it writes this much, which bounds the copying that one
-/// turn of the core does.
+/// A commit takes no further log once it writes this much, and about this much of one log. That
+/// bounds the copying that one turn of the core does, and the buffers that the disk reads.
 const COMMIT_BYTES: u64 = 8 << 20;
 
 #[derive(Default)]
 struct Commit {
     /// Each log, with the bytes that it commits.
     logs: Vec<(LogRef, u64)>,
-    /// Each log's end offset.
+    /// The offset up to which each log is committed.
     ends: Vec<Offset>,
     parts: Vec<Part>,
     writes: Vec<LocalBoxFuture<'static, io::Result<()>>>,
@@ -88,6 +88,7 @@ impl Store {
         let generation = self.journal.borrow().generation;
         let mut wants_descriptor = None;
         let mut log_bytes = 0;
+        let mut first_left_out = None;
         for segment in state
             .unsealed()
             .iter_mut()
@@ -103,7 +104,11 @@ impl Store {
             let max_backlog = file
                 .as_ref()
                 .map(|_| bytes.max(self.write_back_bytes() * 2));
-            let plan = segment.plan_commit(generation, max_backlog);
+            let room = COMMIT_BYTES.saturating_sub(log_bytes).max(1);
+            let cut = segment.tail.boundary_from(segment.queued + room);
+            let end = cut.map_or(segment.summary.size, |(position, _)| position);
+            log_bytes += end - segment.queued;
+            let plan = segment.plan_commit(end, generation, max_backlog);
             let bypassed = plan.bypass.is_some();
             if let Some((file, blocks)) = file.zip(plan.bypass) {
                 self.counters
@@ -119,11 +124,18 @@ impl Store {
                 journal: plan.journal,
                 bypassed,
             });
-            log_bytes += bytes;
+            if let Some((_, offset)) = cut {
+                first_left_out = Some(offset);
+                // This commit is now full, so it cannot take the log a second time.
+                self.uncommitted.borrow_mut().push_back(log.clone());
+                break;
+            }
         }
-        state.standing.awaits_commit = false;
+        state.standing.awaits_commit = first_left_out.is_some();
         state.standing.operations += 1;
-        commit.ends.push(state.end_offset());
+        commit
+            .ends
+            .push(first_left_out.unwrap_or(state.end_offset()));
         commit.size += log_bytes;
         drop(state);
         if let Some(base) = wants_descriptor {

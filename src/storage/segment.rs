@@ -185,20 +185,24 @@ impl Segment {
         self.uncommitted_bytes() > 0 && !self.tail.has_byte(block_floor(self.issued))
     }
 
-    /// Takes the uncommitted bytes. They may bypass the journal if that drags along at most
-    /// `max_backlog` journaled bytes, which the file must get first.
-    pub fn plan_commit(&mut self, generation: u64, max_backlog: Option<u64>) -> CommitPlan {
-        let size = self.summary.size;
+    /// Takes the uncommitted bytes up to `end`. They may bypass the journal if that drags along at
+    /// most `max_backlog` journaled bytes, which the file must get first.
+    pub fn plan_commit(
+        &mut self,
+        end: u64,
+        generation: u64,
+        max_backlog: Option<u64>,
+    ) -> CommitPlan {
         let in_journal = self.generation.replace(generation) == Some(generation);
-        let blocks = block_floor(self.issued)..block_floor(size);
+        let blocks = block_floor(self.issued)..block_floor(end);
         // A stored partial block is rewritten only when no write to it is in flight and the
         // journal has a copy, so that a torn write cannot destroy the only one.
         let may_write = blocks.start == self.issued || (in_journal && self.writes_in_flight == 0);
         let backlog = self.queued - self.issued;
-        let queued = std::mem::replace(&mut self.queued, size);
+        let queued = std::mem::replace(&mut self.queued, end);
         if may_write && blocks.end > queued && max_backlog.is_some_and(|max| backlog <= max) {
             return CommitPlan {
-                journal: blocks.end..size,
+                journal: blocks.end..end,
                 bypass: Some(blocks),
             };
         }
@@ -210,7 +214,7 @@ impl Segment {
         };
         CommitPlan {
             bypass: None,
-            journal: from..size,
+            journal: from..end,
         }
     }
 

@@ -101,6 +101,19 @@ impl Tail {
             .is_some_and(|first| first.base_offset <= offset)
     }
 
+    /// The position and offset of the first chunk that starts at or after `position`.
+    pub fn boundary_from(&self, position: u64) -> Option<(u64, Offset)> {
+        // Most commits take the last chunk, which saves them the search.
+        if self.chunks.back()?.position < position {
+            return None;
+        }
+        let index = self
+            .chunks
+            .partition_point(|chunk| chunk.position < position);
+        let chunk = &self.chunks[index];
+        Some((chunk.position, chunk.base_offset))
+    }
+
     fn lead(&self) -> &[u8] {
         self.lead.as_ref().map_or(&[], Buffer::filled)
     }

@@ -106,6 +106,21 @@ fn a_store_acknowledges_nothing_after_a_failed_write_or_flush() {
 }
 
 #[test]
+fn a_long_run_of_appends_to_one_log_takes_several_commits() {
+    let world = Rc::new(World::new(1, Durability::PowerLoss));
+    let key = world.create_topic("topic", TopicConfig::default());
+    world.live(1, async move |broker| {
+        for _ in 0..10 {
+            broker.append(key, sized_batch(&broker.world, 1_000_000));
+        }
+        broker.commit(key).await;
+        assert_eq!(broker.store(key).counters.commits.get(), 2);
+    });
+    world.crash(Crash::PowerLoss);
+    world.live(1, async |_| {});
+}
+
+#[test]
 fn idle_logs_give_back_all_memory_and_descriptors() {
     let worlds = seeds(400..420).map(|seed| World::new(seed, Durability::PowerLoss));
     run_all(worlds, |world| {
