@@ -323,11 +323,18 @@ impl LogRecovery<'_> {
             .iter()
             .filter(|(_, it)| [SEGMENT, INDEX].contains(it))
         {
-            if self.listed(*base).is_none() {
-                self.files.remove(&self.path(*base, extension))?;
+            let path = self.path(*base, extension);
+            if self.listed(*base).is_some() {
+                continue;
+            } else if self.snapshot.active().next_offset > Offset(0) {
+                self.files.remove(&path)?;
+                continue;
             }
+            // Nothing says that this log ever had records, so someone may have copied these in.
+            let aside = path.with_added_extension("stray");
+            self.files.rename(&path, &aside)?;
+            tracing::warn!("{path:?} does not continue its partition's log; it is now {aside:?}");
         }
-
         Ok(())
     }
 }
