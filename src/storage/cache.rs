@@ -45,7 +45,7 @@ impl Log {
 pub struct Cache {
     /// By [`Stay`], oldest first.
     queues: [VecDeque<Cached>; 2],
-    bytes: u64,
+    pub bytes: u64,
 }
 
 impl Cache {

@@ -138,7 +138,7 @@ fn idle_logs_give_back_all_memory_and_descriptors() {
             assert_eq!(broker.budget.used(), 0);
             assert_eq!(store.open_descriptors.get(), 0);
             assert_eq!(store.unwritten_bytes.get(), 0);
-            assert_eq!(store.cached_bytes.get(), 0);
+            assert_eq!(store.cache.borrow().bytes, 0);
         });
     });
 }
