@@ -58,6 +58,39 @@ fn segments_roll_by_size_and_by_age() {
 }
 
 #[test]
+fn segments_roll_when_their_index_is_full() {
+    let mut broker = Broker::start(&[]);
+    let mut connection = broker.connect();
+    // A header of 8 bytes and four entries of 24. Each batch after a segment's first has one.
+    let topic = connection.create_topic("topic", 1, &[("segment.index.bytes", "104")]);
+    for _ in 0..11 {
+        connection.append(&topic, 0, &large(now_ms()));
+    }
+    broker.stop();
+    assert_eq!(segments(&broker).unwrap(), [0, 5, 10]);
+}
+
+#[test]
+fn jitter_rolls_segments_before_their_age() {
+    let mut broker = Broker::start(&[]);
+    let mut connection = broker.connect();
+    let age_ms: i64 = 1_000_000_000_000;
+    let age = age_ms.to_string();
+    let settings = [
+        ("segment.ms", &*age),
+        ("segment.jitter.ms", &*age),
+        ("retention.ms", "-1"),
+    ];
+    let topic = connection.create_topic("topic", 1, &settings);
+    // Exactly `segment.ms` apart, which alone does not roll.
+    for time in [0, age_ms] {
+        connection.append(&topic, 0, &Batch::new(&[Record::new("x").at(time)]));
+    }
+    broker.stop();
+    assert_eq!(segments(&broker).unwrap(), [0, 1]);
+}
+
+#[test]
 fn retention_by_size_frees_the_oldest_segments_for_good() {
     let mut broker = Broker::start(EAGER);
     let mut connection = broker.connect();

@@ -152,3 +152,24 @@ fn a_lost_index_is_rebuilt_and_a_damaged_one_misleads_nobody() {
         }
     });
 }
+
+#[test]
+fn a_segment_copied_into_an_empty_partition_is_set_aside() {
+    let world = World::new(0, Durability::PowerLoss);
+    world.create_topic("topic", TopicConfig::default());
+    let path = Path::new(ACTIVE);
+    world
+        .files
+        .create_directory(path.parent().unwrap())
+        .unwrap();
+    let file = world.files.open(path, Access::Write).unwrap();
+    file.write_at(b"someone's records", 0).unwrap();
+    // The second start must leave it alone.
+    for _ in 0..2 {
+        world.recover(1).unwrap();
+        let aside = world
+            .files
+            .open(&path.with_added_extension("stray"), Access::Read);
+        assert_eq!(aside.unwrap().read_all().unwrap(), b"someone's records");
+    }
+}
