@@ -6,6 +6,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
@@ -19,12 +20,34 @@ const MAX_DOUBLINGS: u64 = 9;
 const DOUBLING_SECONDS: u64 = 60;
 const BREAK: Duration = Duration::from_secs(5);
 
-/// When the current stretch of work began, and when its last step ended. Locked for each step,
-/// so that all cores together keep one pace.
+/// With no write for this long there is nobody to delay, and steps are large.
+const QUIET: Duration = Duration::from_secs(1);
+const QUIET_STEP_BYTES: u64 = 16 << 20;
+
 #[derive(Default)]
-pub struct Drain(Mutex<Option<(Instant, Instant)>>);
+pub struct Drain {
+    /// Locked for each step, so that all cores together keep one pace.
+    stretch: Mutex<Option<Stretch>>,
+    /// Whether a core has written since the last step.
+    written: AtomicBool,
+}
+
+/// Steps without a break between them.
+#[derive(Clone, Copy)]
+struct Stretch {
+    began: Instant,
+    last_step: Instant,
+    last_write: Instant,
+}
 
 impl Drain {
+    pub fn note_write(&self) {
+        // Mostly only read, so that the cores do not fight over its cache line.
+        if !self.written.load(Ordering::Relaxed) {
+            self.written.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Shortens a file that has lost its name. Closing it frees the rest.
     pub fn shorten(&self, file: &File) -> io::Result<()> {
         let metadata = file.metadata()?;
@@ -38,11 +61,18 @@ impl Drain {
         let cached = cached_pages(file, metadata.len() as usize)?;
         let mut size = metadata.len();
         loop {
-            let mut stretch = self.0.lock().expect("no step panics");
+            let mut stretch = self.stretch.lock().expect("no step panics");
             let now = Instant::now();
-            let unbroken = stretch.filter(|(_, last)| now - *last < BREAK);
-            let since = unbroken.map_or(now, |(since, _)| since);
-            let step = step_bytes(now - since);
+            stretch.take_if(|it| now - it.last_step >= BREAK);
+            let stretch = stretch.get_or_insert(Stretch {
+                began: now,
+                last_step: now,
+                last_write: now,
+            });
+            if self.written.swap(false, Ordering::Relaxed) {
+                stretch.last_write = now;
+            }
+            let step = step_bytes(now - stretch.began, now - stretch.last_write);
             size = size.saturating_sub(1) / step * step;
             if size == 0 {
                 return Ok(());
@@ -51,14 +81,19 @@ impl Drain {
                 // Otherwise the steps add up in one commit of the file system's journal.
                 file.sync_all()?;
                 thread::sleep(now.elapsed());
-                *stretch = Some((since, Instant::now()));
+                stretch.last_step = Instant::now();
             }
         }
     }
 }
 
-fn step_bytes(busy_for: Duration) -> u64 {
-    MIN_STEP_BYTES << (busy_for.as_secs() / DOUBLING_SECONDS).min(MAX_DOUBLINGS)
+fn step_bytes(busy_for: Duration, since_write: Duration) -> u64 {
+    let least = if since_write >= QUIET {
+        QUIET_STEP_BYTES
+    } else {
+        0
+    };
+    least.max(MIN_STEP_BYTES << (busy_for.as_secs() / DOUBLING_SECONDS).min(MAX_DOUBLINGS))
 }
 
 /// A byte for each page, odd if the page cache holds it.
@@ -139,7 +174,9 @@ mod tests {
 
     #[test]
     fn steps_grow_while_the_work_goes_on() {
-        let steps = [59, 60, 180, 100_000].map(|it| step_bytes(Duration::from_secs(it)) >> 10);
+        let steps = [59, 60, 180, 100_000]
+            .map(|it| step_bytes(Duration::from_secs(it), Duration::ZERO) >> 10);
         assert_eq!(steps, [128, 256, 1024, 65_536]);
+        assert_eq!(step_bytes(QUIET, QUIET), QUIET_STEP_BYTES);
     }
 }

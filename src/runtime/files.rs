@@ -29,7 +29,7 @@ pub(super) fn about(action: &'static str, path: &Path) -> impl Fn(io::Error) -> 
 
 pub struct LinuxFiles {
     sending: Arc<Sending>,
-    drain: Drain,
+    pub(super) drain: Drain,
 }
 
 struct Sending {

@@ -24,13 +24,14 @@ impl Disk for RingDisk {
         path: PathBuf,
         flushing: bool,
     ) -> LocalBoxFuture<'static, io::Result<Rc<dyn DirectFile>>> {
+        let files = self.0.clone();
         Box::pin(async move {
             let flags = libc::O_DIRECT | if flushing { libc::O_DSYNC } else { 0 };
             let mut options = OpenOptions::new();
             options.read(true).write(true).custom_flags(flags);
             let file = options.dma_open(&path).await.map_err(io::Error::from);
             let file = file.map_err(about("open for direct I/O", &path))?;
-            Ok(Rc::new(RingFile { file, path }) as _)
+            Ok(Rc::new(RingFile { file, path, files }) as _)
         })
     }
 
@@ -59,6 +60,7 @@ impl Disk for RingDisk {
 struct RingFile {
     file: DmaFile,
     path: PathBuf,
+    files: Arc<LinuxFiles>,
 }
 
 impl DirectFile for RingFile {
@@ -68,6 +70,7 @@ impl DirectFile for RingFile {
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> LocalBoxFuture<'static, io::Result<()>> {
         let size = (range.end - range.start) as usize;
+        self.files.drain.note_write();
         let mut buffer = self.file.alloc_dma_buffer(size);
         fill(buffer.as_bytes_mut());
         Box::pin(async move {
