@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::task::{Poll, Waker};
 
 use socket2::{Domain, Type};
@@ -125,6 +125,27 @@ impl Socket {
     /// Whether the peer will send nothing beyond what has arrived.
     pub fn is_hung_up(&self) -> bool {
         self.0.interest(|interest| interest.hung_up)
+    }
+
+    /// From now on, only this many waiting bytes or the stream's end wake the task.
+    #[allow(unsafe_code)]
+    pub fn wake_from(&self, bytes: i32) -> io::Result<()> {
+        let (socket, size) = (
+            self.0.get().as_raw_fd(),
+            size_of_val(&bytes) as libc::socklen_t,
+        );
+        let value = std::ptr::from_ref(&bytes).cast();
+        // SAFETY: `value` points to `size` bytes, which the kernel only reads during the call.
+        match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) }
+        {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Makes the next [`Self::receive`] look, though no wake-up has said that there is anything.
+    pub fn assume_readable(&self) {
+        self.0.interest(|interest| interest.readable = true);
     }
 
     /// Appends up to `limit` bytes and returns how many. The stream's end is `UnexpectedEof`.

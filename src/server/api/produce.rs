@@ -36,6 +36,8 @@ const INFLATE_ON_CORE_BYTES: usize = 8 << 20;
 pub struct Producing {
     head: RequestHead,
     wants_reply: bool,
+    /// All its partitions are on the connection's core.
+    pub is_local: bool,
     /// The request's topics, each with how many of `partitions` are its own.
     topics: Vec<(TopicProduceResponse, usize)>,
     partitions: RefCell<Vec<PartitionProduceResponse>>,
@@ -236,6 +238,7 @@ impl Producing {
         let producing = Rc::new(Self {
             head,
             wants_reply,
+            is_local: shares.0.iter().all(|share| share.core == core.id),
             topics: topics.collect(),
             partitions: RefCell::new(partitions),
             unanswered_cores: Cell::new(shares.0.len()),

@@ -114,6 +114,7 @@ impl Traveller {
                     next: None,
                     closing: false,
                     destination: None,
+                    dozing: false,
                     last_progress: Instant::now(),
                     alarm: Alarm::default(),
                 };

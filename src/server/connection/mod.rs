@@ -28,6 +28,8 @@ use crate::wire::frame::RequestHead;
 const MAX_PRODUCING: usize = 128;
 /// After this much work, counted in bytes, other connections get their turn.
 const WORK_PER_TURN: usize = 2 << 20;
+/// This much is worth checking while the disk works.
+const DOZE_BYTES: i32 = 96 << 10;
 const WORK_PER_REQUEST: usize = 16 << 10;
 /// How long a client may pause within a request or a reply while memory is short.
 const MAX_STALL: Duration = Duration::from_secs(5);
@@ -54,6 +56,8 @@ struct Connection {
     closing: bool,
     /// Where the connection moves once nothing is under way.
     destination: Option<Seat>,
+    /// See [`Self::doze_through_commits`].
+    dozing: bool,
     last_progress: Instant,
     alarm: Alarm,
 }
@@ -78,6 +82,10 @@ impl Connection {
         self.socket.listen(cx.waker());
         let mut work = 0;
         let mut wants_memory = false;
+        let is_mid_commit = self.producing.front().is_some_and(|it| !it.is_done());
+        if self.dozing {
+            self.socket.assume_readable();
+        }
         loop {
             let before = work;
             self.collect_replies(cx, &mut work);
@@ -107,6 +115,7 @@ impl Connection {
             }
         }
         self.frames.rest();
+        self.doze_through_commits(is_mid_commit)?;
         self.check_end()?;
         if wants_memory {
             self.alarm.is_due(now + MEMORY_RETRY, now, cx.waker());
@@ -115,6 +124,20 @@ impl Connection {
             self.close_for(close);
             End::Close
         })
+    }
+
+    /// A request that arrives during this core's commit can only join the next one, and a wake-up
+    /// costs more than a small request. So a connection that was woken in mid-commit reads only
+    /// when a commit ends or much has arrived, until it has nothing under way.
+    fn doze_through_commits(&mut self, was_woken_mid_commit: bool) -> Result<(), End> {
+        let dozing = (self.dozing || was_woken_mid_commit)
+            && self.producing.back().is_some_and(|it| it.is_local)
+            && self.frames.begun().is_none();
+        if dozing != std::mem::replace(&mut self.dozing, dozing) {
+            let bytes = if dozing { DOZE_BYTES } else { 1 };
+            self.socket.wake_from(bytes).map_err(|_| End::Close)?;
+        }
+        Ok(())
     }
 
     fn may_start(&mut self, cx: &Context) -> bool {
