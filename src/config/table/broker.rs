@@ -40,7 +40,7 @@ pub static BROKER: &[Key] = &[
         .help("What an acknowledged record survives. `process-crash` skips the device flush, which is Kafka's default promise."),
     key("busy.poll.us", Int, Active).default("0").between(0, 1_000_000)
         .help("How long an idle core spins before it sleeps."),
-    key("journal.bypass.bytes", Int, Active).default("32768").at_least(4096)
+    key("journal.bypass.bytes", Int, Active).default("65536").at_least(4096)
         .help("The smallest append that goes straight to its segment and not through the journal."),
     key("writeback.bytes", Int, Active).default("65536").between(4096, 67_108_864)
         .help("The size of one write of journaled data to its segment under light load. Writes grow with the load, up to 16 times."),
