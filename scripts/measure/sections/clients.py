@@ -55,6 +55,7 @@ LATENCY_RECORDS = 5000
 
 METHOD = """\
 These clients cannot saturate a broker, so the figure is the broker's CPU time for each record.
+Each producer runs twice, and the second run counts.
 Kafka's compiler threads are left out of its time. A consumer reads what was just written, which
 Kafka has in the page cache and corelog mostly on the disk."""
 
@@ -103,11 +104,13 @@ def transfer(broker_name: str, case: str, lab: Lab) -> Json:
         commands = java_commands if case in JAVA_LOADS else librdkafka_commands
         produce, consume = commands(broker, records, load.options.split())
         create_topic(broker, load.partitions)
+        # Not counted: a new broker grows its journal, and a new topic its files.
+        run(produce)
         figures = {"produce_cpu_us": serve(broker, produce, records)[1]}
         with Connection(broker.port) as connection:
             stored = sum(connection.end_offsets(TOPIC, range(load.partitions)) or [])
-        if stored != records:
-            raise Failure(f"the producer left {stored} of {records} records")
+        if stored != 2 * records:
+            raise Failure(f"the producer left {stored} of {2 * records} records")
         if load.consume_title:
             create_coordinator(lab, broker)
             output, figures["consume_cpu_us"] = serve(broker, consume, records)
