@@ -83,14 +83,14 @@ fn more_partitions_than_descriptors_are_continued_and_closed() {
 
 #[test]
 fn connections_beyond_the_limit_are_closed_and_leave_descriptors_for_the_disk() {
-    let broker = broker_with_descriptors(256);
+    let broker = broker_with_descriptors(330);
     let mut first = broker.connect();
     let open = || {
         let mut connection = broker.connect();
         let pending = connection.send(0, &ApiVersionsRequest::default());
         connection.receive(&pending).ok().map(|_| connection)
     };
-    let crowd: Vec<_> = std::iter::from_fn(open).take(256).collect();
+    let crowd: Vec<_> = std::iter::from_fn(open).take(330).collect();
     assert!((50..200).contains(&crowd.len()), "{}", crowd.len());
     assert!(broker.log().contains("raise the limit on open files"));
     let load = Load::new(&mut first, "busy", 100, 100_000);

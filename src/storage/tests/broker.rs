@@ -312,6 +312,8 @@ impl Broker {
             Vec::from_iter(names.iter().flatten().map(|name| directory.join(name)))
         };
         let mut paths = [list(&log.directory), list(&self.world.layout.trash())].concat();
+        // Recovery keeps these for the operator.
+        paths.retain(|path| path.extension().is_none_or(|it| it != "stray"));
         for summary in log.segments.iter().map(|segment| &segment.summary) {
             if summary.size == 0 || summary.next_offset > log.start_offset() {
                 let own = [SEGMENT, INDEX]
