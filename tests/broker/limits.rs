@@ -92,7 +92,10 @@ fn connections_beyond_the_limit_are_closed_and_leave_descriptors_for_the_disk() 
     };
     let crowd: Vec<_> = std::iter::from_fn(open).take(330).collect();
     assert!((50..200).contains(&crowd.len()), "{}", crowd.len());
-    assert!(broker.log().contains("raise the limit on open files"));
+    // The connection is closed before the line is written.
+    eventually("the advice in the log", || {
+        broker.log().find("raise the limit on open files")
+    });
     let load = Load::new(&mut first, "busy", 100, 100_000);
     load.write(&mut first, 0..4, 2);
     load.verify(&mut first, 4);
