@@ -230,10 +230,6 @@ impl Store {
         self.disk.blocking(job).await
     }
 
-    pub fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
     /// Touches no file: an empty log takes no disk space.
     pub fn open_log(
         &self,
